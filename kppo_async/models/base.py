@@ -1,0 +1,77 @@
+"""The one method that a model needs, and the values that cross it."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+Finish = Literal["stop", "length", "filtered", "overflow"]
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One chat turn. Many requests share one `system` text, so it goes first and is worth caching."""
+
+    system: str
+    user: str
+    max_tokens: int = 1024
+    temperature: float = 0.0
+    seed: int = 0
+    stop: str | None = None
+    """Generation may end here. A model ignores it where that is unsafe, as inside reasoning."""
+    priority: int = 0
+    """Lower goes first. A hint that never changes the reply."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A finished call, with the back end's own token counts.
+
+    A prompt too long for the context (`overflow`) and a blocked one (`filtered`) are replies, not
+    errors: asking again would end the same way, and the run goes on.
+    """
+
+    text: str
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int | None = None
+    """The part of `prompt_tokens` read from a prefix cache; None if the back end does not say."""
+    cache_write_tokens: int = 0
+    """The part of `prompt_tokens` billed as a cache write."""
+    finish: Finish = "stop"
+
+
+class Model(Protocol):
+    """Called concurrently. Cancelling a call must end its work."""
+
+    async def complete(self, request: Request) -> Reply: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    """US dollars per million tokens. A cache price left out is the input price."""
+
+    input: float
+    output: float
+    cached: float | None = None
+    cache_write: float | None = None
+
+    def cost(self, *, prompt: int, completion: int, cached: int = 0, cache_write: int = 0) -> float:
+        return (
+            (prompt - cached - cache_write) * self.input
+            + cached * (self.input if self.cached is None else self.cached)
+            + cache_write * (self.input if self.cache_write is None else self.cache_write)
+            + completion * self.output
+        ) / 1e6
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    """What the engine needs to know of a model. A back end holds them in its `traits` attribute."""
+
+    name: str
+    """Identifies the model in a run folder, so it never holds a key."""
+    concurrency: int = 64
+    """Calls in flight at first."""
+    max_concurrency: int = 1024
+    hosted: bool = False
+    """Someone bills for each call, so none is made on a guess or abandoned half way."""
+    price: Price | None = None
