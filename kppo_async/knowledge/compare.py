@@ -1,0 +1,46 @@
+"""What one prompt kept of another, or took from a question."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from .tree import Node
+from .words import content_words, spaced, words
+
+PASTED_WORDS = 8
+PASTED_RUN = 20  # a long question counts as pasted well before all of it is
+
+
+def share_lost(parent: Node, rewrite: str) -> float:
+    """The share of the parent's notes that are gone. A note survives rewording, as its rare words do."""
+    notes = [said for note in parent.notes() if (said := content_words(note.text))]
+    if not notes:
+        return 0.0
+    present = set().union(*(content_words(line) for line in rewrite.splitlines()))
+    counts = Counter(word for said in notes for word in said)
+    lost = 0
+    for said in notes:
+        rarest = min(counts[word] for word in said)
+        marks = [word in present for word in said if counts[word] == rarest]
+        lost += 2 * sum(marks) < len(marks)
+    return lost / len(notes)
+
+
+def pasted_phrases(questions: Sequence[str]) -> list[str]:
+    """The phrases, in `spaced` form, that would show a text to be a copy of one of the questions."""
+    phrases = []
+    for question in questions:
+        found = words(question)
+        if len(found) >= PASTED_WORDS:
+            starts = range(0, max(1, len(found) - PASTED_RUN + 1), PASTED_RUN // 4)
+            phrases += [f" {' '.join(found[start : start + PASTED_RUN])} " for start in starts]
+    return phrases
+
+
+def holds_any(text: str, phrases: Sequence[str]) -> bool:
+    plain = spaced(text) if phrases else ""
+    return any(phrase in plain for phrase in phrases)
+
+
+def likeness(first: str, second: str) -> float:
+    one, other = content_words(first), content_words(second)
+    return len(one & other) / (len(one | other) or 1)

@@ -1,0 +1,111 @@
+"""A prompt as a tree of notes under topics, and its Markdown form."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from markdown_it import MarkdownIt
+
+MAX_CHARS = 500_000
+MAX_LIST_DEPTH = 20
+
+# Each list level nests two tokens. Inline markup stays as typed, so it is not parsed.
+_MARKDOWN = MarkdownIt("commonmark", {"maxNesting": 2 * MAX_LIST_DEPTH + 4, "html": False}).disable(
+    ["inline", "reference", "lheading", "text_join"]
+)
+
+
+class TreeLimitError(ValueError):
+    """The text is longer or nests deeper than any real prompt."""
+
+
+class Origin(NamedTuple):
+    step: int
+    row: int
+    """The index of the training row whose failure brought the note."""
+
+
+class Node(NamedTuple):
+    """A topic if it has children, else a note. The root has no text."""
+
+    text: str = ""
+    children: tuple["Node", ...] = ()
+    is_heading: bool = False
+    origin: Origin | None = None
+
+    def walk(self) -> Iterator["Node"]:
+        """This node and all below it, in pre-order."""
+        pending = [self]
+        while pending:
+            node = pending.pop()
+            yield node
+            pending.extend(reversed(node.children))
+
+    def notes(self) -> list["Node"]:
+        return [node for node in self.walk() if node.text and not node.children]
+
+
+@dataclass(slots=True)
+class _Draft:
+    text: str = ""
+    level: int = 0  # a heading's
+    children: list["_Draft"] = field(default_factory=list)
+
+    def freeze(self) -> tuple[Node, ...]:
+        return tuple(
+            node
+            for child in self.children
+            for node in (
+                (Node(child.text, child.freeze(), child.level > 0),) if child.text else child.freeze()
+            )
+        )
+
+
+def parse(text: str) -> Node:
+    if len(text) > MAX_CHARS:
+        raise TreeLimitError(f"a prompt may hold {MAX_CHARS:,} characters at most")
+    headings = [_Draft()]
+    items: list[_Draft] = []
+    level = 0
+    for token in _MARKDOWN.parse(text):
+        if token.level > 2 * MAX_LIST_DEPTH + 1:
+            raise TreeLimitError(f"a prompt's lists may nest {MAX_LIST_DEPTH} deep at most")
+        if token.type == "heading_open":
+            level = 0 if items else int(token.tag[1])
+        elif token.type == "heading_close":
+            level = 0
+        elif token.type == "list_item_open":
+            item = _Draft()
+            (items or headings)[-1].children.append(item)
+            items.append(item)
+        elif token.type == "list_item_close":
+            items.pop()
+        elif token.type in ("inline", "fence", "code_block") and (content := token.content.strip()):
+            if token.type == "fence":
+                content = f"{token.markup}{token.info}\n{content}\n{token.markup}"
+            if items:
+                items[-1].text = f"{items[-1].text}\n{content}".lstrip()
+                continue
+            while level and headings[-1].level >= level:
+                headings.pop()
+            headings[-1].children.append(draft := _Draft(content, level))
+            if level:
+                headings.append(draft)
+    return Node(children=headings[0].freeze())
+
+
+def render(root: Node) -> str:
+    lines: list[str] = []
+
+    def write(parent: Node, level: int, indent: str) -> None:
+        for node in parent.children:
+            if node.is_heading:
+                lines.append(f"\n{'#' * min(level, 6)} {node.text}")
+                write(node, level + 1, "")
+            else:
+                lines.append(f"{indent}* " + node.text.replace("\n", f"\n{indent}  "))
+                if node.children:
+                    write(node, level, indent + "  ")
+
+    write(root, 1, "")
+    return "\n".join(lines).lstrip("\n")

@@ -1,0 +1,37 @@
+"""Words, as answers and notes are compared by them."""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese put no spaces between words
+_LETTER = rf"[^\s!-/:-@\[-`{{-~\u00a1\u00ab\u00bb\u00bf\u2010-\u2027\u3001-\u303f{_UNSPACED}]"
+# Signs, decimals and symbols tell answers apart: -5 from 5, 1.10 from 1.1, C++ from C, A- from A.
+_WORD = re.compile(
+    rf"[{_UNSPACED}]|(?:(?<![\w.])-?\.?)?\d+(?:[.,:/]\d+)*(?!{_LETTER})\+*"
+    rf"|{_LETTER}+(?:[+#]+|-(?![\w-]))?|[<>=%$]"
+)
+_THOUSANDS = re.compile(r"-?\d{1,3}(?:,\d{3})+(?:\.\d+)?")
+
+FILLER = frozenset(
+    "a an the is are was were be been being it its s this that these those of in on at to for from by with as "
+    "and has have had do does did will would which who whom whose what where when how there their they he she "
+    "his her called named known answer correct 是 为 的 答 案".split()
+)
+
+
+def words(text: str) -> list[str]:
+    found = _WORD.findall(unicodedata.normalize("NFKC", text).casefold().replace("\u2212", "-"))
+    return [word.replace(",", "") if "," in word and _THOUSANDS.fullmatch(word) else word for word in found]
+
+
+@lru_cache(maxsize=16384)
+def content_words(text: str) -> frozenset[str]:
+    """For short texts that are compared again and again. "a" stays, as in "vitamin A"."""
+    found = frozenset(words(text)) - FILLER
+    return found | {"a"} if re.search(r"\w A\b", text) else found
+
+
+def spaced(text: str) -> str:
+    """The words with a space around each, so that `in` finds whole phrases only."""
+    return f" {' '.join(words(text))} "
