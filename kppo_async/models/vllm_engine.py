@@ -17,7 +17,7 @@ from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
 
-from kppo_async.errors import InputError, ModelError, TransientError
+from kppo_async.errors import ModelError, TransientError
 from kppo_async.models.base import Reply, Request, Traits
 from kppo_async.models.chat import Chat
 from kppo_async.models.loading import check_options, explained, one_line
