@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from kppo_async.tasks.splits import Key, plain_text, question_key
-from kppo_async.tasks.task import LETTERS, Example
+from .splits import Key, plain_text, question_key
+from .task import LETTERS, Example
 
 HubRow = Mapping[str, Any]
 

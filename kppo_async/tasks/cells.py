@@ -2,6 +2,7 @@
 
 import ast
 import datetime
+import math
 import reprlib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,9 +10,9 @@ from decimal import Decimal
 from numbers import Real
 from typing import Any
 
-from kppo_async.errors import DataError
-from kppo_async.tasks.tables import JSON
-from kppo_async.tasks.task import LETTERS
+from ..errors import DataError
+from .json_rows import JSON
+from .task import LETTERS
 
 
 def as_text(value: Any) -> str:
@@ -28,10 +29,16 @@ def as_text(value: Any) -> str:
         return str(value).lower()
     if isinstance(value, float):
         # Spreadsheets store every number as a float and show 15 digits. Table libraries mark a gap with NaN.
-        return "" if value != value else str(int(value)) if value.is_integer() else f"{value:.15g}"
+        return "" if math.isnan(value) else str(int(value)) if value.is_integer() else f"{value:.15g}"
     if isinstance(value, Real | Decimal | datetime.date | datetime.time):
         return str(value)
     raise DataError(f"expected text, not the {type(value).__name__} {reprlib.repr(value)}")
+
+
+def is_blank(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def as_texts(value: Any, *, written_list: bool) -> list[str]:

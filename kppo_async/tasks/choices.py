@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from kppo_async.errors import DataError
-from kppo_async.tasks.task import LETTERS, Example
+from ..errors import DataError
+from .task import LETTERS, Example
 
 Reading = Callable[[Example], int | None]
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from kppo_async.errors import DataError, InputError
-from kppo_async.tasks.task import LETTERS
+from ..errors import DataError, InputError
+from .task import LETTERS
 
 # Each role's own name comes first and wins. Among the others, two in one file are never chosen between.
 USUAL_NAMES = {
@@ -21,7 +21,11 @@ USUAL_NAMES = {
 }
 _CHOICE_SERIES = (
     *([stem + letter for letter in LETTERS.lower()] for stem in ("", "op", "option", "choice", "answer")),
-    *([f"{stem}{n}" for n in range(first, first + 26)] for stem in ("option", "choice") for first in (0, 1)),
+    *(
+        [f"{stem}{n}" for n in range(first, first + 26)]
+        for stem in ("", "option", "choice")
+        for first in (0, 1)
+    ),
 )
 
 
@@ -55,7 +59,8 @@ class Layout(NamedTuple):
 
     @property
     def used(self) -> set[int]:
-        return {self.question, self.answer, *self.choices, self.also, self.explanation} - {None}  # type: ignore[return-value]
+        optional = (position for position in (self.also, self.explanation) if position is not None)
+        return {self.question, self.answer, *self.choices, *optional}
 
 
 def plain(name: str) -> str:
@@ -67,7 +72,9 @@ def header_likeness(cells: Sequence[str], columns: Columns) -> int:
     """How many of the two required columns the cells name."""
     names = {plain(cell) for cell in cells}
     roles = {"question": columns.question, "answer": columns.answer}
-    return sum(not names.isdisjoint([plain(n)] if n else USUAL_NAMES[role]) for role, n in roles.items())
+    matches = [names.intersection([plain(n)] if n else USUAL_NAMES[role]) for role, n in roles.items()]
+    # An "A" by itself is more likely an answer than a column's name.
+    return 2 if all(matches) else int(any(len(name) > 1 for found in matches for name in found))
 
 
 def find_layout(header: Sequence[str], columns: Columns) -> Layout:
@@ -75,8 +82,6 @@ def find_layout(header: Sequence[str], columns: Columns) -> Layout:
     listing = ", ".join(repr(name[:40]) for name in header[:30])
 
     def position(name: str) -> int:
-        if header.count(name) == 1:
-            return header.index(name)
         if (count := names.count(plain(name))) != 1:
             raise DataError(
                 f"{'several columns are' if count else 'no column is'} named {name!r} among {listing}"

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from kppo_async.errors import DataError, InputError, StorageError
-from kppo_async.tasks.tables import first_line
+from ..errors import DataError, InputError, StorageError
+from .tables import first_line
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 REVISION = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"

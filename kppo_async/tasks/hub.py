@@ -1,16 +1,17 @@
 """The one loader behind the built-in benchmarks."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Literal
 
-from kppo_async.errors import DataError
-from kppo_async.tasks.benchmarks import BENCHMARKS, Benchmark
-from kppo_async.tasks.columns import Columns
-from kppo_async.tasks.splits import Sizes, draw, group, require
-from kppo_async.tasks.tables import first_line, numbering, read_records
-from kppo_async.tasks.task import Example, Task
+from ..errors import DataError
+from .benchmarks import BENCHMARKS, Benchmark
+from .columns import Columns
+from .splits import Sizes, draw, group, question_key, require
+from .tables import first_line, numbering, read_records
+from .task import Example, Task
 
 PAPER_TRAIN, PAPER_VALIDATION, PAPER_TEST = 150, 50, 100
 
@@ -22,7 +23,7 @@ SimilarTo = Literal["evaluation", "validation"]
 def load_benchmark(
     name: str, *, seed: int, data_dir: Path | None, similar_to: SimilarTo, sizes: Sizes, progress: Progress
 ) -> Task:
-    from kppo_async.tasks.similarity import most_similar
+    from .similarity import most_similar
 
     benchmark = BENCHMARKS[name]
     paths = _fetch(benchmark, data_dir, progress)
@@ -32,7 +33,7 @@ def load_benchmark(
 
     pool = group(read(benchmark.pool, benchmark.pool_stride), benchmark.key)
     held_back = group(read(benchmark.validation), benchmark.key) if benchmark.validation else pool
-    test = draw(group(read(benchmark.test), benchmark.key), sizes.test or PAPER_TEST, seed, "test")
+    test = draw(group(read(benchmark.test), question_key), sizes.test or PAPER_TEST, seed, "test")
     require(test, sizes.test, "test", name)
     for row in test:
         held_back.pop(benchmark.key(row), None)
@@ -89,11 +90,12 @@ def _fetch(benchmark: Benchmark, data_dir: Path | None, progress: Progress) -> d
     for file in files:
         progress(f"Fetching {benchmark.repo}", len(paths), len(files))
         try:
-            paths[file] = Path(
-                huggingface_hub.hf_hub_download(
-                    benchmark.repo, file, repo_type="dataset", revision=benchmark.revision
+            with _no_hub_bars():
+                paths[file] = Path(
+                    huggingface_hub.hf_hub_download(
+                        benchmark.repo, file, repo_type="dataset", revision=benchmark.revision
+                    )
                 )
-            )
         except GatedRepoError as error:
             raise DataError(
                 f"{benchmark.repo} is gated: accept its terms on the Hub, then run `hf auth login`"
@@ -104,6 +106,23 @@ def _fetch(benchmark: Benchmark, data_dir: Path | None, progress: Progress) -> d
             ) from error
     progress(f"Fetching {benchmark.repo}", len(files), len(files))
     return paths
+
+
+@contextmanager
+def _no_hub_bars() -> Iterator[None]:
+    from huggingface_hub.utils.tqdm import (
+        are_progress_bars_disabled,
+        disable_progress_bars,
+        enable_progress_bars,
+    )
+
+    were_off = are_progress_bars_disabled()
+    disable_progress_bars()
+    try:
+        yield
+    finally:
+        if not were_off:
+            enable_progress_bars()
 
 
 def _read(benchmark: Benchmark, path: Path, stride: int) -> Iterator[Example]:

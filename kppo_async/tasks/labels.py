@@ -1,10 +1,11 @@
 """Tells classification from short answers, and finds the label set."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
-from kppo_async.errors import DataError
-from kppo_async.tasks.task import Example, Kind
+from ..errors import DataError
+from .task import Example, Kind
 
 MAX_INFERRED_LABELS = 200
 MAX_LABELS = 1000
@@ -29,6 +30,13 @@ def kind_and_labels(rows: Sequence[Example], kind: Kind | None, name: str) -> tu
             f"2 to {MAX_LABELS:,}; use another kind"
         )
     return "label", tuple(labels[key] for key in sorted(labels))
+
+
+def lacks_its_choices(rows: Sequence[Example]) -> bool:
+    """Every answer is a letter, yet no row has choices, in columns or inside its question."""
+    return all(not row.choices and re.fullmatch("[A-Ea-e]", row.answer) for row in rows) and not any(
+        re.search(r"\b[Bb][.):]", row.question) for row in rows
+    )
 
 
 def _look_like_labels(rows: Sequence[Example]) -> bool:

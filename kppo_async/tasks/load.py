@@ -7,15 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
-from kppo_async.errors import DataError, InputError
-from kppo_async.tasks.benchmarks import BENCHMARKS
-from kppo_async.tasks.columns import Columns
-from kppo_async.tasks.hub import Progress, SimilarTo, load_benchmark
-from kppo_async.tasks.labels import kind_and_labels
-from kppo_async.tasks.rows import Row, Source, file_source, memory_source, read_examples
-from kppo_async.tasks.splits import Sizes, sample, split_rows, without_explanations
-from kppo_async.tasks.tables import READERS
-from kppo_async.tasks.task import Kind, Task
+from ..errors import DataError, InputError
+from .benchmarks import BENCHMARKS
+from .columns import Columns
+from .hub import Progress, SimilarTo, load_benchmark
+from .labels import kind_and_labels, lacks_its_choices
+from .rows import Row, Source, file_source, memory_source, read_examples
+from .splits import Sizes, sample, split_rows, without_explanations
+from .tables import READERS
+from .task import Kind, Task
 
 __all__ = ["BUILTIN_TASKS", "Columns", "Sizes", "load_task", "load_unsplit", "task_from_rows"]
 
@@ -115,18 +115,19 @@ def _build(
     _check_option("kind", kind, (None, *get_args(Kind)))
     given, unused = read_examples(sources, columns)
     splits = split_rows(given, sizes, seed, sources["train"].name)
+    if kind is None and len(unused) > 1 and lacks_its_choices(given["train"]):
+        raise DataError(
+            f"{sources['train'].name}: the answers are letters, but no choices were found among "
+            f"{unused[:20]}; name them with --choices-column, or pass --kind label"
+        )
     kind, labels = kind_and_labels([row for rows in given.values() for row in rows], kind, name)
     notes = [f"Rows of {origin}."]
     if drawn := [split for split in ("validation", "test") if split not in given]:
-        notes.append(
-            f"The {' and '.join(drawn)} rows were drawn with seed {seed}, repeats of a question together."
-        )
+        notes.append(f"The {' and '.join(drawn)} rows were drawn with seed {seed}.")
     if sizes != Sizes():
         notes.append("Split sizes were set by the user.")
     if splits.dropped:
-        notes.append(
-            f"Training rows dropped for repeating a validation or test question: {splits.dropped:,}."
-        )
+        notes.append(f"Rows dropped for repeating a validation or test question: {splits.dropped:,}.")
     if unused:
         notes.append(f"Columns not used: {', '.join(repr(column[:40]) for column in unused[:20])}.")
     return Task(name, splits.train, splits.validation, splits.test, kind, labels, provenance=" ".join(notes))
@@ -139,7 +140,7 @@ def _with_kind(task: Task, kind: Kind | None) -> Task:
 
 
 def _demo(sizes: Sizes, seed: int) -> Task:
-    from kppo_async.tasks.demo import demo_task
+    from .demo import demo_task
 
     task = demo_task()
     return replace(

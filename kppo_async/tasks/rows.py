@@ -5,19 +5,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kppo_async.errors import DataError
-from kppo_async.tasks.cells import as_text, as_texts
-from kppo_async.tasks.choices import answer_letters
-from kppo_async.tasks.columns import Columns, Layout, find_layout, plain
-from kppo_async.tasks.tables import Record, mapping_record, numbering, read_records
-from kppo_async.tasks.task import LETTERS, Example
+from ..errors import DataError
+from .cells import as_text, as_texts, is_blank
+from .choices import answer_letters
+from .columns import Columns, Layout, find_layout, plain
+from .tables import Record, mapping_record, numbering, read_records
+from .task import LETTERS, Example
 
 MAX_ROWS = 2_500_000
 
 Row = Example | Mapping[str, Any]
-
-_EXAMPLE_HEADER = Example._fields
-_EXAMPLE_LAYOUT = Layout(question=0, answer=1, choices=(2,), also=3, explanation=4)
 
 
 class Source(NamedTuple):
@@ -37,7 +34,7 @@ def memory_source(name: str, rows: Iterable[Row]) -> Source:
     def records() -> Iterator[Record]:
         for number, row in enumerate(rows, 1):
             if isinstance(row, Example):
-                yield number, _EXAMPLE_HEADER, row
+                yield number, Example._fields, _spelled_out(row)
             elif isinstance(row, Mapping):
                 yield mapping_record(number, row)
             else:
@@ -46,6 +43,13 @@ def memory_source(name: str, rows: Iterable[Row]) -> Source:
                 )
 
     return Source(name, "row", records())
+
+
+def _spelled_out(row: Example) -> Example:
+    """An Example's letter is a letter even where a choice's text is also "A"."""
+    if row.answer in tuple(LETTERS[: len(row.choices)]):
+        return row._replace(answer=f"{row.answer}. {str(row.answer_text).strip()}")
+    return row
 
 
 def read_examples(
@@ -86,19 +90,14 @@ def _examples(source: Source, columns: Columns, unused: dict[str, None]) -> Iter
     layouts: dict[tuple[str, ...], tuple[Layout, bool]] = {}
     for number, header, values in source.records:
         try:
-            if header is _EXAMPLE_HEADER:
-                yield number, _example(values, _EXAMPLE_LAYOUT, False)
-                continue
             if header not in layouts:
-                if not header:
-                    continue
                 layout = find_layout(header, columns)
                 layouts[header] = layout, plain(header[layout.answer]) == "answers"
                 used = layout.used
                 unused.update((name, None) for i, name in enumerate(header) if name and i not in used)
             yield number, _example(values, *layouts[header])
         except DataError as error:
-            if any(value is not None and str(value).strip() for value in values):  # else it is an empty row
+            if not all(map(is_blank, values)):
                 raise DataError(f"{source.place(number)}: {error}") from None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from kppo_async.tasks.embeddings import embed
+from .embeddings import embed
 
 
 def most_similar(

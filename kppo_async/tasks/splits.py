@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
-from kppo_async.errors import DataError, InputError
-from kppo_async.tasks.task import Example
+from ..errors import DataError, InputError
+from .task import Example
 
 HELD_OUT_SHARE = 0.2
 MAX_HELD_OUT = {"test": 200, "validation": 100}
@@ -36,7 +36,7 @@ class Splits(NamedTuple):
     validation: list[Example]
     test: list[Example]
     dropped: int
-    """Training rows left out for repeating a validation or test question."""
+    """Rows left out for repeating a validation or test question."""
 
 
 def plain_text(text: str) -> str:
@@ -57,14 +57,14 @@ def group(rows: Iterable[Example], key: Key) -> dict[Hashable, list[Example]]:
 
 
 def draw(groups: dict[Hashable, list[Example]], size: int, seed: int, split: str) -> list[Example]:
-    """Removes whole groups at random, up to `size` rows. Explanations stay behind."""
+    """Removes up to `size` whole groups at random, and keeps one row of each so that none counts twice."""
     keys, rng = list(groups), random.Random(f"{seed} {split}")
     rows: list[Example] = []
     while keys and len(rows) < size:
         i = int(rng.random() * len(keys))  # random() alone is promised to be the same in every Python
         keys[i], keys[-1] = keys[-1], keys[i]
-        rows += groups.pop(keys.pop())
-    return without_explanations(rows[:size])
+        rows.append(groups.pop(keys.pop())[0])
+    return without_explanations(rows)
 
 
 def without_explanations(rows: Iterable[Example]) -> list[Example]:
@@ -91,11 +91,11 @@ def sample(rows: Sequence[Example], size: int | None, seed: int, split: str, nam
 def split_rows(given: dict[str, list[Example]], sizes: Sizes, seed: int, name: str) -> Splits:
     """Completes the splits in `given`, drawing a missing validation or test split from "train"."""
     groups = group(given["train"], question_key)
-    dropped = sum(
-        len(groups.pop(question_key(row), ())) for split in MAX_HELD_OUT for row in given.get(split, ())
-    )
+    for split in MAX_HELD_OUT:
+        for row in given.get(split, ()):
+            groups.pop(question_key(row), None)
     questions = len(groups)
-    share = max(1, int(sum(map(len, groups.values())) * HELD_OUT_SHARE))
+    share = max(1, int(questions * HELD_OUT_SHARE))
     held_out = {}
     for split, cap in MAX_HELD_OUT.items():
         size = getattr(sizes, split)
@@ -108,7 +108,9 @@ def split_rows(given: dict[str, list[Example]], sizes: Sizes, seed: int, name: s
             )
         held_out[split] = draw(groups, size or min(share, cap), seed, split)
         require(held_out[split], size, split, name)
-    if dropped and not groups:
-        raise DataError(f"{name} has no training rows left: {dropped} repeat a validation or test question")
-    train = sample([row for rows in groups.values() for row in rows], sizes.train, seed, "train", name)
+    rest = [row for rows in groups.values() for row in rows]
+    if not questions:
+        raise DataError(f"{name} has no training rows left: each repeats a validation or test question")
+    train = sample(rest, sizes.train, seed, "train", name)
+    dropped = len(given["train"]) - len(rest) - sum(len(held_out[s]) for s in held_out if s not in given)
     return Splits(train, held_out["validation"], held_out["test"], dropped)

@@ -2,15 +2,14 @@
 
 import csv
 import json
-import re
-import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from kppo_async.errors import DataError
-from kppo_async.tasks.columns import Columns, find_layout, header_likeness
+from ..errors import DataError
+from .columns import Columns, find_layout, header_likeness
+from .json_rows import json_rows
 
 MAX_BYTES = 2 * 1024**3
 HEADER_SEARCH_ROWS = 30
@@ -18,15 +17,13 @@ HEADER_SEARCH_ROWS = 30
 Record = tuple[int, tuple[str, ...], Sequence[Any]]
 """A line or row number, the column names, and the values."""
 
-# Numbers stay text, so that 1.10 is not read as 1.1.
-JSON = json.JSONDecoder(parse_float=str, parse_int=str)
-
 
 def read_records(path: Path, columns: Columns) -> Iterator[Record]:
     if (reader := READERS.get(path.suffix.lower())) is None:
         raise DataError(f"{path}: unknown file type; use one of {', '.join(READERS)}")
     try:
-        _check_size(path, path.stat().st_size)
+        if path.stat().st_size > MAX_BYTES:
+            raise DataError(f"{path} is larger than the limit of 2 GB; use a sample of its rows")
         yield from reader(path, columns)
     except UnicodeDecodeError:
         raise _not_utf8(path) from None
@@ -45,11 +42,6 @@ def mapping_record(number: int, row: Mapping[Any, Any]) -> Record:
 
 def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
-
-
-def _check_size(path: Path, size: int) -> None:
-    if size > MAX_BYTES:
-        raise DataError(f"{path} holds more than the limit of {MAX_BYTES >> 30} GB; use a sample of its rows")
 
 
 def _not_utf8(path: Path) -> DataError:
@@ -126,24 +118,25 @@ def _read_delimited(path: Path, columns: Columns) -> Iterator[Record]:
 
 
 def _read_xlsx(path: Path, columns: Columns) -> Iterator[Record]:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+    from .workbook import read_workbook
 
-    try:
-        with zipfile.ZipFile(path) as archive:
-            _check_size(path, sum(member.file_size for member in archive.infolist()))
-        with CalamineWorkbook.from_path(path) as book:
-            names = [
-                sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible
-            ]
-            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
-    except (zipfile.BadZipFile, CalamineError) as error:
-        raise DataError(f"{path} is not a readable xlsx workbook: {first_line(error)}") from None
+    sheets, reformatted = read_workbook(path)
     headers = {name: _find_header(rows, columns) for name, rows in sheets.items()}
     if len(full := [name for name, header in headers.items() if header[0] == 2]) > 1:
         raise DataError(f"{path} has questions on several sheets {full}; save each as a file of its own")
-    if headers:
-        name = max(headers, key=lambda name: headers[name][:2])
-        yield from _below_header(enumerate(sheets[name], 1), headers[name][2], path, columns)
+    if not headers:
+        return
+    name = max(headers, key=lambda name: headers[name][:2])
+    used: set[int] = set()
+    for number, header, cells in _below_header(enumerate(sheets[name], 1), headers[name][2], path, columns):
+        used = used or find_layout(header, columns).used
+        for i in used if reformatted else ():
+            if isinstance(cells[i], float) and (number, i) in reformatted:
+                raise DataError(
+                    f"{path}, row {number}: {header[i]!r} stores {cells[i]:.15g} but is formatted to "
+                    "show other digits (as 50% or 007 are); save it as CSV UTF-8, which keeps what is shown"
+                )
+        yield number, header, cells
 
 
 def _read_parquet(path: Path, _: Columns) -> Iterator[Record]:
@@ -165,49 +158,37 @@ def _read_parquet(path: Path, _: Columns) -> Iterator[Record]:
 
 
 def _read_json(path: Path, _: Columns) -> Iterator[Record]:
-    """Objects one after another (JSON Lines) or in an array, whichever the file's name says."""
     with _open_text(path) as file:
-        text = file.read()
+        yield from _json_records(path, file.read(), 1)
+
+
+def _read_json_lines(path: Path, _: Columns) -> Iterator[Record]:
+    with _open_text(path) as file:
+        for line, text in enumerate(file, 1):
+            yield from _json_records(path, text.rstrip(), line)
+
+
+def _json_records(path: Path, text: str, top: int) -> Iterator[Record]:
     if "\0" in text[:4]:
         raise _not_utf8(path)
+    line = top
     try:
-        for line, row in _json_values(text):
+        for line, row in json_rows(text, top):
             if not isinstance(row, dict):
                 raise DataError(f"{path}, line {line}: each row must be a JSON object with named fields")
             yield line, tuple(row), tuple(row.values())
     except json.JSONDecodeError as error:
-        raise DataError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}") from None
+        raise DataError(f"{path}, line {top + error.lineno - 1}: not valid JSON: {error.msg}") from None
     except RecursionError:
-        raise DataError(f"{path}: the JSON is nested too deeply") from None
+        raise DataError(f"{path}, line {line} or after: the JSON is nested too deeply") from None
 
-
-def _json_values(text: str) -> Iterator[tuple[int, Any]]:
-    """Decodes one row at a time, which keeps each row's line and never holds every object at once."""
-    opening = _ARRAY_START.match(text)
-    end, counted, line = opening.end() if opening else 0, 0, 1
-    while (start := _GAP.match(text, end).end()) < len(text):  # type: ignore[union-attr]
-        if opening and text[start] == "]":
-            if text[start + 1 :].strip() != ("}" if opening["wrapper"] else ""):
-                raise json.JSONDecodeError("expected one array of rows, but more follows it", text, start)
-            return
-        line, counted = line + text.count("\n", counted, start), start
-        value, end = JSON.raw_decode(text, start)
-        yield line, value
-    if opening:
-        raise json.JSONDecodeError("the array is never closed", text, len(text))
-
-
-_ARRAY_START = re.compile(
-    r'\s*(?P<wrapper>\{\s*"(data|rows|examples|items|questions)"\s*:\s*)?\[(?=\s*[{\]])'
-)
-_GAP = re.compile(r"[\s,]*")
 
 READERS: dict[str, Callable[[Path, Columns], Iterator[Record]]] = {
     ".csv": _read_delimited,
     ".tsv": _read_delimited,
     ".json": _read_json,
-    ".jsonl": _read_json,
-    ".ndjson": _read_json,
+    ".jsonl": _read_json_lines,
+    ".ndjson": _read_json_lines,
     ".parquet": _read_parquet,
     ".xlsx": _read_xlsx,
 }
