@@ -1,14 +1,14 @@
 """Picks the back end for a model's name and opens it. Heavy libraries load only when one is picked."""
 
 import asyncio
-import os
+import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from kppo_async.errors import InputError
-from kppo_async.models.loading import Backend, Engine, opened
+from kppo_async.models.loading import Backend, Engine, no_download_bars, opened
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
@@ -17,6 +17,8 @@ BackendName = Literal["auto", "vllm", "transformers"]
 
 GPU_MODEL = "Qwen/Qwen2.5-7B-Instruct"
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+_SILENCE = logging.NullHandler()
 
 
 @asynccontextmanager
@@ -75,7 +77,8 @@ def _vllm_device() -> str | None:
     """The kind of device that vLLM would use; None without vLLM, or for its CUDA build without a GPU."""
     if not find_spec("vllm"):
         return None
-    os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+    # Until vLLM sets up its logger, Python would print the warnings of its imports.
+    logging.getLogger("vllm").addHandler(_SILENCE)
     try:
         from vllm.platforms import current_platform
     except (ImportError, OSError, RuntimeError):  # built for another torch or driver
@@ -84,10 +87,11 @@ def _vllm_device() -> str | None:
 
 
 def _load(name: str, backend: Literal["vllm", "transformers"], options: Mapping[str, Any]) -> Engine:
-    if backend == "vllm":
-        from kppo_async.models.vllm_engine import VllmEngine
+    with no_download_bars():
+        if backend == "vllm":
+            from kppo_async.models.vllm_engine import VllmEngine
 
-        return VllmEngine(name, options)
-    from kppo_async.models.transformers_engine import TransformersEngine
+            return VllmEngine(name, options)
+        from kppo_async.models.transformers_engine import TransformersEngine
 
-    return TransformersEngine(name, options)
+        return TransformersEngine(name, options)

@@ -9,7 +9,7 @@ from jinja2 import TemplateError
 from kppo_async.errors import InputError
 from kppo_async.models.base import Request
 
-_REASONING_MARKS = ("</think>", "[THINK]", "<|channel|>", "<|channel>", "</seed:think>")
+_REASONING_MARKS = ("think>", "[THINK]", "<|channel")
 _PROBE = "kppo-system-probe"
 
 

@@ -1,6 +1,7 @@
 """Loads and closes an in-process engine off the event loop, and words what goes wrong."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from difflib import get_close_matches
@@ -46,6 +47,25 @@ async def _outlast_cancellation(work: asyncio.Future[E] | asyncio.Future[None]) 
         while not work.done():
             with suppress(asyncio.CancelledError):
                 await asyncio.wait([work])
+
+
+@contextmanager
+def no_download_bars() -> Iterator[None]:
+    """Hides the Hub's progress bars for a while, unless the user has decided either way."""
+    from huggingface_hub.utils.tqdm import (
+        are_progress_bars_disabled,
+        disable_progress_bars,
+        enable_progress_bars,
+    )
+
+    if "HF_HUB_DISABLE_PROGRESS_BARS" in os.environ or are_progress_bars_disabled():
+        yield
+        return
+    disable_progress_bars()
+    try:
+        yield
+    finally:
+        enable_progress_bars()
 
 
 def one_line(error: object) -> str:

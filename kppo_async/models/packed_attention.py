@@ -85,11 +85,11 @@ class Pass:
         fold = heads // key.shape[1]
         # The query heads that share a key head become extra rows, so keys need not be repeated.
         rows = query.reshape(-1, fold, tokens, width).transpose(1, 2).reshape(1, -1, tokens * fold, width)
-        parts = rows.split([group.queries * fold for group in self._groups], dim=2)
+        parts = torch.split(rows, [group.queries * fold for group in self._groups], dim=2)
         masks = self._masks_for(self._windows[layer.layer_idx], fold, query)
         outputs = []
         for part, slots, mask in zip(parts, self._slots, masks, strict=True):
-            keys, values = stored.index_select(0, slots).permute(1, 2, 0, 3).split(1)
+            keys, values = stored.index_select(0, slots).permute(1, 2, 0, 3).chunk(2)
             outputs.append(
                 torch.nn.functional.scaled_dot_product_attention(part, keys, values, mask, scale=scale)
             )

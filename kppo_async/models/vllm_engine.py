@@ -2,8 +2,6 @@
 
 import dataclasses
 import itertools
-import os
-import zlib
 from collections.abc import Mapping
 from contextlib import ExitStack, aclosing
 from typing import Any
@@ -22,6 +20,13 @@ from kppo_async.models.base import Reply, Request, Traits
 from kppo_async.models.chat import Chat
 from kppo_async.models.loading import check_options, explained, one_line
 from kppo_async.models.vllm_log import EngineLog
+from kppo_async.models.vllm_setup import (
+    engine_arguments,
+    engine_pids,
+    rank_of,
+    starting_environment,
+    stopped_if_we_die,
+)
 
 # vLLM's offline context has its batch limits for throughput, sized to the device.
 _THROUGHPUT = UsageContext.LLM_CLASS
@@ -35,22 +40,16 @@ class VllmEngine:
         check_options("vLLM", options, known | {"chat_template_kwargs"})
         arguments = engine_arguments(options, cpu=current_platform.is_cpu())
         template_options = arguments.pop("chat_template_kwargs", None)
-        _set_environment(arguments)
         with ExitStack() as stack:
             self._log = stack.enter_context(EngineLog(arguments))
-            with explained(name):
-                args = AsyncEngineArgs(model=name, **self._log.arguments, **arguments)
-                config = args.create_engine_config(_THROUGHPUT)
-            try:
-                self.llm = AsyncLLM.from_vllm_config(
-                    config, usage_context=_THROUGHPUT, disable_log_stats=args.disable_log_stats
-                )
-            except Exception as error:
-                raise ModelError(f"vLLM could not start {name}: {self._log.cause(error)}") from error
+            with starting_environment(arguments, cpu=current_platform.is_cpu()):
+                self.llm = self._start(name, self._log.arguments | arguments)
             stack.callback(self.llm.shutdown)
+            stack.enter_context(stopped_if_we_die(engine_pids(self.llm)))
             self.chat = Chat(name, self.llm.get_tokenizer(), template_options)
             stack.callback(self.chat.close)
             self._resources = stack.pop_all()
+        config = self.llm.vllm_config
         self._ranks = config.parallel_config.data_parallel_size
         self._context = self.llm.model_config.max_model_len
         self._closed = False
@@ -100,40 +99,18 @@ class VllmEngine:
             output_kind=RequestOutputKind.FINAL_ONLY,
         )
 
+    def _start(self, name: str, arguments: Mapping[str, Any]) -> Any:
+        with explained(name):
+            args = AsyncEngineArgs(model=name, **arguments)
+            config = args.create_engine_config(_THROUGHPUT)
+        try:
+            return AsyncLLM.from_vllm_config(
+                config, usage_context=_THROUGHPUT, disable_log_stats=args.disable_log_stats
+            )
+        except Exception as error:
+            raise ModelError(f"vLLM could not start {name}: {self._log.cause(error)}") from error
+
     def close(self) -> None:
         self._closed = True
         self._resources.close()
         del self.llm  # its finalizer fails noisily if left until the interpreter exits
-
-
-def rank_of(system: str, ranks: int) -> int | None:
-    """Each data-parallel rank has its own prefix cache, so one system text always goes to one rank."""
-    return zlib.crc32(system.encode()) % ranks if ranks > 1 else None
-
-
-def engine_arguments(options: Mapping[str, Any], *, cpu: bool) -> dict[str, Any]:
-    """Our defaults under the user's options."""
-    defaults: dict[str, Any] = {
-        "enable_prefix_caching": True,
-        "scheduling_policy": "priority",
-        "max_model_len": -1,  # the longest context that fits in memory
-        "disable_log_stats": True,
-        "use_tqdm_on_load": False,
-    }
-    if cpu:
-        # Compiling takes minutes, and the usual block of 128 tokens would leave short prompts uncached.
-        defaults |= {"enforce_eager": True, "block_size": 32}
-        if "gpu_memory_utilization" not in options:
-            defaults["kv_cache_memory_bytes"] = 4 * 2**30  # in place of 92% of the machine's memory
-    return defaults | dict(options)
-
-
-def _set_environment(arguments: Mapping[str, Any]) -> None:
-    """The settings that vLLM takes only from the environment. The user's own values win."""
-    # Forking a process with threads can deadlock, and would hand the engine our sockets and locks.
-    os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
-    executors = (arguments.get("distributed_executor_backend"), arguments.get("data_parallel_backend"))
-    if "ray" not in executors and not {"nnodes", "data_parallel_address"} & arguments.keys():
-        os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")  # one node: listen on loopback only
-    if current_platform.is_cpu() and (os.cpu_count() or 1) <= 4:
-        os.environ.setdefault("VLLM_CPU_NUM_OF_RESERVED_CPU", "0")  # too few cores to leave one idle

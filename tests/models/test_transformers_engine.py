@@ -1,4 +1,4 @@
-"""The transformers back end, on tiny random models and on SmolLM2. Importing torch is slow, so all are `real`."""
+"""The transformers back end, on tiny random models and SmolLM2. All are `real`: torch is slow to import."""
 
 import asyncio
 import threading

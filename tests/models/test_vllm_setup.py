@@ -1,0 +1,65 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from kppo_async.models.vllm_log import EngineLog
+from kppo_async.models.vllm_setup import engine_arguments, rank_of, starting_environment, stopped_if_we_die
+
+posix = pytest.mark.skipif(os.name != "posix", reason="vLLM runs only on POSIX systems")
+
+
+def test_options_win_over_defaults_and_cpu_defaults_stay_off_gpus():
+    gpu = engine_arguments({"tensor_parallel_size": 4, "scheduling_policy": "fcfs"}, cpu=False)
+    assert (gpu["tensor_parallel_size"], gpu["scheduling_policy"]) == (4, "fcfs")
+    assert gpu["enable_prefix_caching"]
+    assert not {"enforce_eager", "block_size", "kv_cache_memory_bytes"} & gpu.keys()
+    assert "kv_cache_memory_bytes" in engine_arguments({}, cpu=True)
+    assert "kv_cache_memory_bytes" not in engine_arguments({"gpu_memory_utilization": 0.5}, cpu=True)
+
+
+def test_a_system_text_has_one_rank_in_every_process():
+    assert rank_of("123456789", 1000) == 0xCBF43926 % 1000  # CRC-32's check value
+    assert {rank_of(f"prompt {i}", 4) for i in range(40)} == {0, 1, 2, 3}
+    assert rank_of("anything", 1) is None
+
+
+def test_the_environment_is_set_only_while_starting_and_never_over_the_users(monkeypatch):
+    monkeypatch.setenv("VLLM_WORKER_MULTIPROC_METHOD", "fork")
+    monkeypatch.delenv("VLLM_HOST_IP", raising=False)
+    monkeypatch.delenv("VLLM_NO_USAGE_STATS", raising=False)
+    before = dict(os.environ)
+    with starting_environment({}, cpu=False):
+        assert os.environ["VLLM_WORKER_MULTIPROC_METHOD"] == "fork"
+        assert (os.environ["VLLM_NO_USAGE_STATS"], os.environ["VLLM_HOST_IP"]) == ("1", "127.0.0.1")
+    assert os.environ == before
+    for cluster in ({"distributed_executor_backend": "ray"}, {"data_parallel_backend": "ray"}, {"nnodes": 2}):
+        with starting_environment(cluster, cpu=False):
+            assert "VLLM_HOST_IP" not in os.environ
+
+
+def test_the_first_logged_exception_explains_a_failure():
+    with EngineLog({"logging_config": None}) as log:
+        assert log.cause(RuntimeError("See\nabove.")).startswith("See above.")
+        log._file.write_text("Traceback:\n  x\ntorch.OutOfMemoryError: full\nRuntimeError: later\n", "utf-8")
+        assert log.cause(RuntimeError("See above.")).startswith("torch.OutOfMemoryError: full (")
+    assert not log._file.parent.exists()
+
+
+@posix
+def test_the_engine_is_stopped_when_its_owner_is_killed_and_not_before():
+    with subprocess.Popen(["sleep", "20"]) as engine:
+        with stopped_if_we_die([engine.pid]):
+            pass
+        with pytest.raises(subprocess.TimeoutExpired):
+            engine.wait(0.1)
+        owner = (
+            "import os; from kppo_async.models.vllm_setup import stopped_if_we_die\n"
+            f"with stopped_if_we_die([{engine.pid}]): os.kill(os.getpid(), 9)"
+        )
+        killed = subprocess.run([sys.executable, "-c", owner], cwd=Path(__file__).parents[2])
+        assert killed.returncode == -signal.SIGKILL
+        assert engine.wait() == -signal.SIGTERM
