@@ -13,6 +13,8 @@ from kppo_async.models.providers import OWN_KEY_VARIABLE, Endpoint
 HIDDEN = "[hidden]"
 SHORTEST_KEY = 8
 """A shorter key is a stand-in such as EMPTY. Hiding that in replies would spoil honest answers."""
+_TOKEN_LENGTH = 16  # a part of a URL as long as this is taken for a key, whatever it is called
+_KEY_PARAMETER = re.compile(r"key|token|secret|sig|auth|pass|code", re.IGNORECASE)
 
 
 class Credentials:
@@ -63,9 +65,10 @@ def _secrets_in(url: SplitResult) -> Iterable[str]:
     user, password = url.username or "", url.password or ""
     if user or password:
         yield from (_basic_token(url), password, unquote(password))
-    if not password or len(user) >= 2 * SHORTEST_KEY:  # some services take the key as the user name
+    if not password or len(user) >= _TOKEN_LENGTH:  # some services take the key as the user name
         yield from (user, unquote(user))
     as_typed = [pair.partition("=")[::2] for pair in url.query.split("&")]
     for name, value in as_typed + parse_qsl(url.query, keep_blank_values=True):
-        if "version" not in name:
+        if _KEY_PARAMETER.search(name) or len(value or name) >= _TOKEN_LENGTH:
             yield value or name
+    yield from (part for part in url.path.split("/") if len(part) >= _TOKEN_LENGTH)

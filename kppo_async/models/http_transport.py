@@ -6,19 +6,20 @@ import ipaddress
 import urllib.request
 from collections.abc import Mapping
 from typing import NamedTuple
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult
 
 import aiohttp
 from yarl import URL
 
 from kppo_async.errors import InputError, ModelError, TransientError
 from kppo_async.models.credentials import Credentials
-from kppo_async.models.providers import Endpoint
+from kppo_async.models.providers import Endpoint, split_url
 
 MAX_BODY_BYTES = 16 * 2**20
 CONNECT_SECONDS = 15.0
 RECONNECT_PAUSES = (0.1, 0.4, 0.5, 1.0)
-_NOBODY_THERE = (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH, None)
+_REFUSED = (errno.ECONNREFUSED, None)  # None: each of the host's addresses failed in its own way
+_NOBODY_THERE = (*_REFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH)
 
 
 class Response(NamedTuple):
@@ -40,12 +41,8 @@ def proxy_for(url: SplitResult) -> SplitResult | None:
     host = url.netloc.rpartition("@")[2]
     if not proxy or _is_this_machine(url.hostname or "") or urllib.request.proxy_bypass(host):
         return None
-    try:
-        parts = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return parts
-    except ValueError:
-        pass
+    if parts := split_url(proxy if "://" in proxy else f"http://{proxy}"):
+        return parts
     raise InputError(f"Set {url.scheme.upper()}_PROXY to an HTTP proxy's URL, or add {host} to NO_PROXY.")
 
 
@@ -128,7 +125,9 @@ class Transport:
         if isinstance(fault, aiohttp.ClientHttpProxyError) and fault.status in (403, 407):
             return ModelError(f"The proxy refuses {self._origin} (HTTP {fault.status}): check its settings.")
         if _nobody_there(fault) or isinstance(fault, aiohttp.ConnectionTimeoutError):
-            server_gone = _nobody_there(fault) and not self._hosted
+            # At an address that has worked, only the user's own server refusing is more than an outage.
+            refused = isinstance(fault, aiohttp.ClientConnectorError) and fault.errno in _REFUSED
+            server_gone = refused and not self._hosted
             if server_gone or not self.has_answered:
                 return ModelError(f"Nothing is listening at {detail}: start the server or correct the URL.")
         if isinstance(fault, TimeoutError):
@@ -144,5 +143,5 @@ def _nobody_there(fault: Exception) -> bool:
     return (
         isinstance(fault, aiohttp.ClientConnectorDNSError)
         or isinstance(fault.os_error, ConnectionRefusedError)
-        or fault.errno in _NOBODY_THERE  # None: each of the host's addresses failed in its own way
+        or fault.errno in _NOBODY_THERE
     )

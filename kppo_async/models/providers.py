@@ -126,7 +126,9 @@ def resolve(name: str, url: str | None) -> Endpoint:
     if address is None:
         prefixes = ", ".join(f"{prefix}:" for prefix in PROVIDERS)
         raise InputError(f"Model {name!r} needs a URL, or one of these before its name: {prefixes}")
-    parts = _split_url(address)
+    parts = split_url(address)
+    if parts is None:
+        raise InputError("The model's URL is malformed: write it like http://localhost:8000/v1.")
     owner = _owner(parts)
     if named and owner and owner.hosted and named is not owner:
         raise InputError(f"Model {name!r} has the URL of {owner.name}: drop the prefix or the URL.")
@@ -145,15 +147,16 @@ def _split_name(name: str) -> tuple[Provider | None, str]:
     return provider, model if provider else name
 
 
-def _split_url(url: str) -> SplitResult:
+def split_url(url: str) -> SplitResult | None:
+    """None unless it is a well-formed HTTP URL."""
     try:
         parts = urlsplit(url.strip())
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return parts
-    except ValueError:
-        pass
-    # Neither the URL nor the parser's error is shown, as they may hold a key.
-    raise InputError("The model's URL is malformed: write it like http://localhost:8000/v1.")
+        has_host = re.fullmatch(r"[\w.:%-]+", parts.hostname or "") and parts.port != 0
+    except ValueError:  # not passed on, as it may quote a key
+        return None
+    # An @ after the host means a password with a bare / or #, whose first half would pass for the host.
+    is_clean = url.strip().isprintable() and "@" not in parts.path + parts.fragment
+    return parts if parts.scheme in ("http", "https") and has_host and is_clean else None
 
 
 def _owner(url: SplitResult) -> Provider | None:
