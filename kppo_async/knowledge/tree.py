@@ -1,7 +1,9 @@
 """A prompt as a tree of notes under topics, and its Markdown form."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import count
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
@@ -14,6 +16,8 @@ _MARKDOWN = MarkdownIt("commonmark", {"maxNesting": 2 * MAX_LIST_DEPTH + 4, "htm
     ["inline", "reference", "lheading", "text_join"]
 )
 
+_DEEP = re.compile(r"(?:^|\r)[ \t>*+\-\d.)]{10}", re.MULTILINE)  # a level of nesting takes a column or more
+
 
 class TreeLimitError(ValueError):
     """The text is longer or nests deeper than any real prompt."""
@@ -21,8 +25,8 @@ class TreeLimitError(ValueError):
 
 class Origin(NamedTuple):
     step: int
-    row: int
-    """The index of the training row whose failure brought the note."""
+    row: str
+    """The text of the training row whose failure brought the note."""
 
 
 class Node(NamedTuple):
@@ -94,16 +98,25 @@ def parse(text: str) -> Node:
     return Node(children=headings[0].freeze())
 
 
-def render(root: Node) -> str:
+def check_nesting(text: str) -> None:
+    """Raises what `parse` would, but only parses text that could be past a limit."""
+    if len(text) > MAX_CHARS or _DEEP.search(text):
+        parse(text)
+
+
+def render(root: Node, *, numbered: bool = False) -> str:
+    """`numbered` marks each note with its place in `root.notes()`, from 1."""
     lines: list[str] = []
+    numbers = count(1)
 
     def write(parent: Node, level: int, indent: str) -> None:
         for node in parent.children:
-            if node.is_heading:
+            if node.is_heading and node.children:
                 lines.append(f"\n{'#' * min(level, 6)} {node.text}")
                 write(node, level + 1, "")
             else:
-                lines.append(f"{indent}* " + node.text.replace("\n", f"\n{indent}  "))
+                number = f"[{next(numbers)}] " if numbered and not node.children else ""
+                lines.append(f"{indent}* {number}" + node.text.replace("\n", f"\n{indent}  "))
                 if node.children:
                     write(node, level, indent + "  ")
 

@@ -13,11 +13,12 @@ _WORD = re.compile(
 )
 _THOUSANDS = re.compile(r"-?\d{1,3}(?:,\d{3})+(?:\.\d+)?")
 
-FILLER = frozenset(
-    "a an the is are was were be been being it its s this that these those of in on at to for from by with as "
-    "and has have had do does did will would which who whom whose what where when how there their they he she "
-    "his her called named known answer correct 是 为 的 答 案".split()
-)
+_FILLER = """
+a an the is are was were be been being it its s this that these those of in on at to for from by with as and
+has have had do does did will would which who whom whose what where when how there their they he she his her
+called named known answer correct 是 为 的 答 案
+"""
+FILLER = frozenset(_FILLER.split())
 
 
 def words(text: str) -> list[str]:

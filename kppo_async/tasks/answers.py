@@ -23,7 +23,7 @@ _LETTERED = re.compile(
 _ANOTHER_LETTER = re.compile(r"(?:[,/&+]|or\b|and\b)? ?\(?[A-Z](?:[.),]|$| or\b| and\b)")
 _REASON = re.compile(r"(?:[-–—(:]|(?:because|since|as|which|is (?:the )?(?:correct|right))\b)")
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[DMS][rt]\.)\s+|\n+|(?<=。)")
-_DOUBT = frozenset("not no never neither nor t or except maybe perhaps possibly 不 或".split())
+_DOUBT = frozenset(words("not no never neither nor t or except maybe perhaps possibly 不 或"))
 _LISTING = re.compile(r"[,;、，]\s|[、，]|\D[,/]\D|\b(?:and|or)\b")
 _ITEM = re.compile(r"\s*(?:[-*•]|\d+[.)])\s")
 

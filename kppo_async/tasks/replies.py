@@ -5,6 +5,12 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
+_OUR_TAGS = re.compile(
+    r"<(?=/?(?:prompt|preamble|notes|failure|question|response|reference|expected|given|evidence|feedback"
+    r"|analysis|example|examination|gap|modification|remove|move|think)\b)",
+    re.IGNORECASE,
+)
+
 
 class Block(NamedTuple):
     text: str
@@ -44,3 +50,8 @@ def close_last(text: str, name: str) -> str:
     """Puts back the closing tag that a server cuts off when it is the stop string."""
     lowered = text.lower()
     return f"{text}</{name}>" if lowered.rfind(f"<{name}>") > lowered.rfind(f"</{name}>") else text
+
+
+def quote(text: str) -> str:
+    """Makes text safe to put between our tags: it cannot open or close any of them."""
+    return _OUR_TAGS.sub("&lt;", text)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 from .answers import normalize, read_option, read_short, states
 from .task import LETTERS, Example, Task
 
+_VERDICTS = ("right", "wrong", "correct", "incorrect")
+
 
 class Grade(NamedTuple):
     score: float
@@ -29,6 +31,12 @@ def grade(task: Task, example: Example, reply: str) -> Grade:
         return Grade(float(task.labels[index] in _as_labels(accepted, task.labels)), task.labels[index])
     claim = read_short(reply)
     return Grade(float(claim is not None and states(claim, accepted, example.question)), claim)
+
+
+def read_verdict(reply: str) -> bool | None:
+    """A judge model's decision, or None if it gave none."""
+    index = read_option(reply, _VERDICTS, lettered=False)
+    return None if index is None else index % 2 == 0
 
 
 def _as_labels(answers: tuple[str, ...], labels: tuple[str, ...]) -> set[str]:

@@ -1,0 +1,24 @@
+"""`python -m bench NAME` runs one benchmark."""
+
+import sys
+from importlib import import_module
+
+BENCHMARKS = {
+    "throughput": "tokens/s and cache share of a real model, on any back end",
+    "speed": "whole runs on the simulated server, beside the yardsticks, GEPA and DSPy",
+    "cancel": "the task calls that early cancel saves on a saturated engine",
+    "overhead": "our CPU for each call, memory over a long run, and start-up time",
+    "guest": "how long 50 runs at once stall their host's event loop",
+    "real": "whole runs on a real model, beside the staged yardstick",
+    "contest": "accuracy against time on a real model, beside GEPA and DSPy",
+    "grid": "the paper's whole grid on the simulated server",
+    "loading": "loading and splitting large files",
+    "commands": "each command and public function, on a small and a large input",
+    "server": "the simulated server by itself",
+}
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2 or sys.argv[1] not in BENCHMARKS:
+        listing = "\n".join(f"  {name:<11} {summary}" for name, summary in BENCHMARKS.items())
+        sys.exit(f"usage: python -m bench NAME [--help]\n\n{listing}")
+    import_module(f"bench.{sys.argv[1]}").main(sys.argv[2:])

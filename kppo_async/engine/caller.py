@@ -1,0 +1,207 @@
+"""One run's way to its models: every call is looked up, budgeted, counted and journalled here."""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from functools import lru_cache, partial
+from hashlib import sha256
+from typing import Any, TypeVar
+
+from ..errors import ModelError
+from ..events import Listener, Notice, Spent
+from ..models.base import Reply, Request
+from ..settings import Budget
+from .accountant import Accountant, Purpose, Role
+from .budget import Meter
+from .journal import Entry, Journal
+from .limiter import Ticket
+from .shared_model import SharedModel
+
+T = TypeVar("T")
+_REPORT_EVERY = 0.5
+_IDLE_TURNS = 50  # more turns of the loop than lie between one replayed call and the next
+
+
+def digest(*parts: object) -> bytes:
+    return sha256("\0".join(map(str, parts)).encode(errors="replace")).digest()[:16]
+
+
+_prompt_digest = lru_cache(maxsize=64)(digest)
+
+
+class Caller:
+    def __init__(
+        self, models: Mapping[Role, SharedModel], budget: Budget, journal: Journal | None, listener: Listener
+    ) -> None:
+        self.models = models
+        self.accountant = Accountant({role: model.traits.price for role, model in models.items()})
+        self.meter = Meter(budget, self.accountant)
+        self.emit = listener
+        self.notices: dict[str, str] = {}
+        self._journal = journal
+        self._replies: dict[bytes, Reply] = {}
+        self._facts = journal.facts if journal else {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._paid: set[asyncio.Task[Reply]] = set()
+        self._abandoned: dict[bytes, asyncio.Task[Reply]] = {}
+        self._reported = 0.0
+        self._hits = 0
+        self._replay: asyncio.Task[None] | None = None
+        self.is_replaying = bool(journal and journal.entries)
+
+    async def _load(self) -> None:
+        """Takes over the journal's replies and its spend."""
+        entries = self._journal.entries if self._journal else []
+        for index, entry in enumerate(entries):
+            self._book(entry)
+            if index % 1000 == 999:
+                await asyncio.sleep(0)
+        self.meter.carry_over(entries[-1].ended if entries else 0.0)
+
+    def notice(self, topic: str, message: str) -> None:
+        """Tells the user, once for each topic."""
+        if topic not in self.notices:
+            self.notices[topic] = message
+            self.emit(Notice(message))
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Starts a task that ends with the run. Its error reaches whoever awaits it, and no one else."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        self._paid.discard(task)
+        if not task.cancelled():
+            task.exception()
+
+    async def settle(self, *, abandon_paid: bool) -> None:
+        """Ends all work. Calls that are being billed may be left to finish, so that they are counted."""
+        while tasks := set(self._tasks):
+            for task in tasks if abandon_paid else tasks - self._paid:
+                task.cancel()
+            await asyncio.wait(tasks)
+        self._abandoned.clear()
+
+    async def call(self, purpose: Purpose, request: Request, ticket: Ticket, sample: object = "") -> Reply:
+        """Equal requests get one reply, unless `sample` tells them apart."""
+        system = _prompt_digest(request.system)
+        key = digest(
+            purpose.role, system, request.user, request.max_tokens, request.seed, request.stop, sample
+        )
+        if (reply := self._replies.get(key)) is not None:
+            self._hits += 1
+            return reply
+        if self.is_replaying:
+            self._replay = self._replay or self.spawn(self._wait_for_replay())
+            await asyncio.shield(self._replay)
+        model = self.models[purpose.role]
+        send = partial(self._send, key, purpose, request, ticket)
+        if not model.traits.hosted:
+            return await model.call(send, ticket)
+        adopted = self._abandoned.pop(key, None)
+        task = adopted or self.spawn(model.call(send, ticket))
+        self._paid.add(task)
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            if adopted or ticket.started is not None:
+                self._abandoned[key] = task  # it is billed either way, so it may as well be journalled
+            else:
+                task.cancel()
+            raise
+
+    async def _wait_for_replay(self) -> None:
+        """Holds back new calls while the journal still answers. Most would be cancelled as before."""
+        seen = -1
+        while seen != self._hits:
+            seen = self._hits
+            for _ in range(_IDLE_TURNS):
+                await asyncio.sleep(0)
+        self.is_replaying = False
+
+    async def _send(self, key: bytes, purpose: Purpose, request: Request, ticket: Ticket) -> Reply:
+        self.meter.check()
+        model, started = self.models[purpose.role], self.meter.seconds
+        if urgency := int(ticket.rank[0]):
+            request = replace(request, priority=urgency)
+        try:
+            reply = await model.backend.complete(request)
+        except asyncio.CancelledError:
+            self.accountant.aborted[purpose.role] += 1
+            raise
+        if not isinstance(reply, Reply) or not isinstance(reply.text, str):
+            raise ModelError(f"{model.traits.name}.complete must return a Reply, not {reply!r:.80}.")
+        entry = Entry(key, purpose, started, self.meter.seconds, _checked(reply, request))
+        self._book(entry)
+        if entry.ended - self._reported >= _REPORT_EVERY:
+            self.report()
+        if self._journal:
+            await self._journal.add(entry)
+        return self._replies[key]
+
+    def _book(self, entry: Entry) -> None:
+        self._replies.setdefault(entry.key, entry.reply)
+        self.accountant.add(entry.purpose, entry.reply)
+        self.meter.observe(entry.purpose, entry.reply, entry.started, entry.ended)
+
+    def report(self) -> None:
+        self._reported = self.meter.seconds
+        usages = self.accountant.computed.values()
+        cached = [usage.cached for usage in usages if usage.cached is not None]
+        self.emit(
+            Spent(
+                self._reported,
+                sum(usage.calls for usage in usages),
+                sum(usage.prompt for usage in usages),
+                sum(cached) if cached else None,
+                sum(usage.completion for usage in usages),
+                self.accountant.cost,
+            )
+        )
+
+    def recall(self, key: bytes) -> str | None:
+        return self._facts.get(key)
+
+    async def remember(self, key: bytes, value: str) -> str:
+        """Journals the first value given for the key, and returns that one."""
+        if key not in self._facts:
+            self._facts[key] = value
+            if self._journal:
+                await self._journal.add_fact(key, value)
+        return self._facts[key]
+
+
+@asynccontextmanager
+async def open_caller(
+    task_model: SharedModel,
+    optimizer_model: SharedModel,
+    budget: Budget,
+    journal: Journal | None,
+    listener: Listener,
+) -> AsyncIterator[Caller]:
+    """No task or request of the caller's outlives this scope."""
+    caller = Caller({"task": task_model, "optimizer": optimizer_model}, budget, journal, listener)
+    try:
+        await caller._load()
+        yield caller
+    finally:
+        await caller.settle(abandon_paid=True)
+
+
+def _checked(reply: Reply, request: Request) -> Reply:
+    """Text that can be stored, and counts that a budget can go by even if the model gave none."""
+    if not reply.text.isascii():
+        reply = replace(reply, text=reply.text.encode(errors="replace").decode())
+    if reply.prompt_tokens or reply.finish in ("overflow", "filtered"):
+        return reply
+    prompt = estimate_tokens(request.system) + estimate_tokens(request.user)
+    completion = reply.completion_tokens or estimate_tokens(reply.text)
+    return replace(reply, prompt_tokens=prompt, completion_tokens=completion)
+
+
+def estimate_tokens(text: str) -> int:
+    return (len(text.encode(errors="replace")) + 3) // 4

@@ -1,0 +1,175 @@
+"""Asks each (prompt, row) pair once, for as long as anyone wants its outcome."""
+
+import asyncio
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from statistics import fmean
+from typing import Self
+
+from ..settings import Settings
+from ..tasks.task import Example, Task
+from .accountant import Purpose
+from .caller import Caller, digest
+from .grader import Grader, Outcome
+from .limiter import NOW, Rank, Ticket
+
+_CHUNK = 32  # rows started between two turns of the event loop
+_MOST_PENDING = 4096
+
+
+class Prompt:
+    """A system prompt and what is known of it. Equal texts share their outcomes."""
+
+    __slots__ = ("key", "outcomes", "text")
+
+    def __init__(self, text: str, key: bytes, outcomes: dict[Example, Outcome]) -> None:
+        self.text, self.key, self.outcomes = text, key, outcomes
+
+
+Pair = tuple[Prompt, Example]
+
+
+@dataclass(slots=True)
+class _Ask:
+    task: asyncio.Task[None]
+    ticket: Ticket
+    watchers: dict[tuple["Watch", Prompt], Rank] = field(default_factory=dict)
+
+
+class Evaluator:
+    def __init__(self, task: Task, settings: Settings, caller: Caller) -> None:
+        self._caller = caller
+        self._grader = Grader(task, settings, caller)
+        self._limiter = caller.models["task"].limiter
+        self._outcomes: dict[bytes, dict[Example, Outcome]] = {}
+        self._asks: dict[tuple[bytes, Example], _Ask] = {}
+
+    def prompt(self, text: str) -> Prompt:
+        key = digest(text)
+        return Prompt(text, key, self._outcomes.setdefault(key, {}))
+
+    def watch(self) -> "Watch":
+        return Watch(self)
+
+    async def outcomes(
+        self, prompt: Prompt, rows: Sequence[Example], stage: str, step: int, rank: Rank = NOW
+    ) -> list[Outcome]:
+        """The prompt's outcome on each row, counted as asked for by the algorithm."""
+        await self.fetch(prompt, rows, stage, step, rank)
+        self.count_asked([prompt], rows)
+        return [prompt.outcomes[row] for row in rows]
+
+    async def accuracy(self, prompt: Prompt, rows: Sequence[Example], stage: str, step: int) -> float:
+        return fmean(outcome.score for outcome in await self.outcomes(prompt, rows, stage, step))
+
+    async def fetch(
+        self, prompt: Prompt, rows: Sequence[Example], stage: str, step: int, rank: Rank = NOW
+    ) -> None:
+        """Fills in `prompt.outcomes` for the rows."""
+        purpose = Purpose("task", stage, step)
+        with self.watch() as watch:
+            for index, row in enumerate(rows, 1):
+                watch.add((prompt, row), rank, purpose)
+                if index % _CHUNK == 0:
+                    await asyncio.sleep(0)
+                while len(watch.wanted) >= _MOST_PENDING:
+                    await watch.changed()
+            while watch.wanted:
+                await watch.changed()
+            watch.raise_any_error()
+
+    def count_asked(self, prompts: Iterable[Prompt | None], rows: Sequence[Example]) -> None:
+        """Books what the algorithm as written would have asked. None is a prompt not waited for."""
+        accountant = self._caller.accountant
+        asked, skipped = accountant.asked["task"], accountant.skipped
+        calls, prompt_tokens, completion_tokens = asked.calls, asked.prompt, asked.completion
+        missing = 0
+        for prompt in prompts:
+            for row in rows:
+                if prompt and (outcome := prompt.outcomes.get(row)):
+                    asked.add(outcome.reply)
+                else:
+                    missing += 1
+        share = missing / max(asked.calls - calls, 1)
+        skipped.calls += missing
+        skipped.prompt += round(share * (asked.prompt - prompt_tokens))
+        skipped.completion += round(share * (asked.completion - completion_tokens))
+
+    def _join(self, watch: "Watch", pair: Pair, rank: Rank, purpose: Purpose) -> None:
+        prompt, row = pair
+        if ask := self._asks.get(key := (prompt.key, row)):
+            ask.watchers[watch, prompt] = rank
+            self._limiter.rerank(ask.ticket, min(ask.watchers.values()))
+        else:
+            ticket = Ticket(rank)
+            task = self._caller.spawn(self._ask(prompt, row, purpose, ticket))
+            ask = self._asks[key] = _Ask(task, ticket, {(watch, prompt): rank})
+            task.add_done_callback(partial(self._finish, key, ask))
+
+    def _leave(self, watch: "Watch", pair: Pair) -> None:
+        prompt, row = pair
+        ask = self._asks[key := (prompt.key, row)]
+        del ask.watchers[watch, prompt]
+        if ask.watchers:
+            self._limiter.rerank(ask.ticket, min(ask.watchers.values()))
+        else:
+            del self._asks[key]
+            ask.task.cancel()
+
+    async def _ask(self, prompt: Prompt, row: Example, purpose: Purpose, ticket: Ticket) -> None:
+        prompt.outcomes[row] = await self._grader.outcome(prompt.text, row, purpose, ticket)
+
+    def _finish(self, key: tuple[bytes, Example], ask: _Ask, task: asyncio.Task[None]) -> None:
+        if self._asks.get(key) is ask:
+            del self._asks[key]
+            for watch, prompt in ask.watchers:
+                del watch.wanted[prompt, key[1]]
+                watch.wake(task)
+
+
+class Watch:
+    """One party's interest in outcomes. A call that no one wants any longer is cancelled."""
+
+    def __init__(self, evaluator: Evaluator) -> None:
+        self.wanted: dict[Pair, Rank] = {}
+        """The pairs still awaited."""
+        self._evaluator = evaluator
+        self._changed = asyncio.Event()
+        self._failed: asyncio.Future[object] | asyncio.Task[None] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for pair in self.wanted:
+            self._evaluator._leave(self, pair)
+        self.wanted = {}
+
+    def add(self, pair: Pair, rank: Rank, purpose: Purpose) -> None:
+        if self.wanted.get(pair) != rank and pair[1] not in pair[0].outcomes:
+            self.wanted[pair] = rank
+            self._evaluator._join(self, pair, rank, purpose)
+
+    def want(self, pairs: Mapping[Pair, Rank], purpose: Purpose) -> None:
+        """Replaces all earlier wishes."""
+        for pair, rank in pairs.items():
+            self.add(pair, rank, purpose)
+        for pair in self.wanted.keys() - pairs.keys():
+            del self.wanted[pair]
+            self._evaluator._leave(self, pair)
+
+    def wake(self, finished: asyncio.Future) -> None:  # type: ignore[type-arg]
+        """Also serves as the done callback of any other task that the watcher is waiting for."""
+        if finished.cancelled() or finished.exception():
+            self._failed = self._failed or finished
+        self._changed.set()
+
+    def raise_any_error(self) -> None:
+        if self._failed:
+            self._failed.result()
+
+    async def changed(self) -> None:
+        await self._changed.wait()
+        self._changed.clear()
+        self.raise_any_error()

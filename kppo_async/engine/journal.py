@@ -1,0 +1,171 @@
+"""Every finished call of a run, in SQLite. Resuming is running again with these answering."""
+
+import asyncio
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import orjson
+
+from ..errors import RunFolderError, StorageError
+from ..models.base import Reply
+from .accountant import Purpose
+
+FILE = "journal.sqlite"
+FORMAT = 1
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE identity (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE calls (
+    key BLOB NOT NULL, role TEXT NOT NULL, stage TEXT NOT NULL, step INTEGER NOT NULL,
+    started REAL NOT NULL, ended REAL NOT NULL, text TEXT NOT NULL, prompt_tokens INTEGER NOT NULL,
+    completion_tokens INTEGER NOT NULL, cached_tokens INTEGER, cache_write_tokens INTEGER NOT NULL,
+    finish TEXT NOT NULL
+);
+CREATE TABLE facts (key BLOB NOT NULL, value TEXT NOT NULL);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+_ADD_CALL = f"INSERT INTO calls VALUES ({', '.join('?' * 12)})"
+_ADD_FACT = "INSERT INTO facts VALUES (?, ?)"
+
+T = TypeVar("T")
+_Write = tuple[str, tuple[object, ...]]
+
+
+class Entry(NamedTuple):
+    key: bytes
+    purpose: Purpose
+    started: float
+    ended: float
+    reply: Reply
+
+
+class Journal:
+    """One thread owns the connection, so that the event loop never waits for the disk."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.entries: list[Entry] = []
+        """As found on opening."""
+        self.facts: dict[bytes, str] = {}
+        """What else a replay cannot work out again: a metric's verdicts and the time of each step."""
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="kppo-journal")
+        self._db: sqlite3.Connection | None = None
+        self._batch: list[_Write] = []
+        self._waiting: list[asyncio.Future[None]] = []
+        self._writer: asyncio.Task[None] | None = None
+
+    def add(self, entry: Entry) -> asyncio.Future[None]:
+        """The future is done once the entry would survive a kill. Cancelling it loses nothing."""
+        key, purpose, started, ended, reply = entry
+        counts = reply.prompt_tokens, reply.completion_tokens, reply.cached_tokens, reply.cache_write_tokens
+        return self._write(_ADD_CALL, (key, *purpose, started, ended, reply.text, *counts, reply.finish))
+
+    def add_fact(self, key: bytes, value: str) -> asyncio.Future[None]:
+        return self._write(_ADD_FACT, (key, value))
+
+    def _write(self, statement: str, values: tuple[object, ...]) -> asyncio.Future[None]:
+        self._batch.append((statement, values))
+        self._waiting.append(done := asyncio.get_running_loop().create_future())
+        self._writer = self._writer or asyncio.create_task(self._drain())
+        return done
+
+    async def _drain(self) -> None:
+        while self._batch:
+            batch, waiting = self._batch, self._waiting
+            self._batch, self._waiting = [], []
+            try:
+                await self._in_thread(self._commit, batch)
+                failure = None
+            except StorageError as error:
+                failure = error
+            for done in waiting:
+                if not done.done():
+                    done.set_exception(failure) if failure else done.set_result(None)
+        self._writer = None
+
+    def _in_thread(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
+
+    @contextmanager
+    def _named_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            code = getattr(error, "sqlite_errorcode", None)
+            if code == sqlite3.SQLITE_BUSY:
+                raise RunFolderError(f"{self.folder} is in use by another run.") from None
+            if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+                raise RunFolderError(f"{self.folder / FILE} is damaged or is no journal: {error}.") from None
+            raise StorageError(
+                f"Cannot write to {self.folder}: {error}. Mend that, then run the same command to go on."
+            ) from None
+
+    def _commit(self, batch: list[_Write]) -> None:
+        assert self._db
+        with self._named_errors(), self._db:
+            for statement, values in batch:
+                self._db.execute(statement, values)
+
+    def _open(self, identity: Mapping[str, object]) -> None:
+        with self._named_errors():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._db = db = sqlite3.connect(self.folder / FILE, timeout=0)
+            # The lock lasts until the process ends, however it ends. It also lets WAL work on NFS.
+            db.executescript(
+                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+                "BEGIN EXCLUSIVE; COMMIT;"
+            )
+            (version,) = db.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT:
+                raise RunFolderError(f"{self.folder} was written by a newer kppo-async. Upgrade to open it.")
+            if version == 0:
+                db.executescript(_SCHEMA)
+            self.entries = [
+                Entry(row[0], Purpose(*row[1:4]), row[4], row[5], Reply(*row[6:]))
+                for row in db.execute("SELECT * FROM calls ORDER BY rowid")
+            ]
+            self.facts = dict(db.execute("SELECT key, value FROM facts"))
+            wanted = {name: orjson.dumps(value).decode() for name, value in identity.items()}
+            if self.entries:
+                self._refuse_another_run(dict(db.execute("SELECT name, value FROM identity")), wanted)
+            else:  # a run that got no reply, say for a misspelt model, has no claim on the folder
+                with db:
+                    db.execute("DELETE FROM identity")
+                    db.executemany("INSERT INTO identity VALUES (?, ?)", wanted.items())
+
+    def _refuse_another_run(self, found: Mapping[str, str], wanted: Mapping[str, str]) -> None:
+        differences = [
+            f"{name} was {value[:60]}, now {wanted.get(name, 'null')[:60]}"
+            for name, value in found.items()
+            if wanted.get(name) != value
+        ]
+        if differences:
+            raise RunFolderError(
+                f"{self.folder} holds another run: {'; '.join(differences)}. Choose another with --out."
+            )
+
+    def _close(self) -> None:
+        if self._db:
+            self._db.close()
+
+
+@asynccontextmanager
+async def open_journal(folder: Path, identity: Mapping[str, object]) -> AsyncIterator[Journal]:
+    """Locks the folder, and refuses it if it holds calls made under another identity."""
+    journal = Journal(folder)
+    try:
+        await journal._in_thread(journal._open, identity)
+        yield journal
+    finally:
+        try:
+            if journal._writer:
+                await asyncio.shield(journal._writer)
+        finally:
+            closed = journal._in_thread(journal._close)
+            journal._thread.shutdown(wait=False)
+            await asyncio.shield(closed)

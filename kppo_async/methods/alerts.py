@@ -1,0 +1,48 @@
+"""Tells the optimizer where a prompt has outgrown its limits."""
+
+from typing import NamedTuple
+
+from ..knowledge.violations import Violation, find_violations
+from ..tasks.replies import quote
+from .candidate import Candidate
+from .search import Search
+
+_NEARLY_FULL = 0.85
+
+
+class Alerts(NamedTuple):
+    text: str = ""
+    share_to_cut: float = 0.0
+    """About how much of the prompt they ask to be merged or dropped."""
+
+
+async def alerts_for(search: Search, candidate: Candidate, step: int) -> Alerts:
+    settings, lines, share = search.settings, [], 0.0
+    if settings.prune:
+        violations = find_violations(candidate.tree, settings.max_children, settings.max_imbalance)
+        lines = [_describe(search, violation) for violation in violations]
+        for violation in violations:
+            allowed = min(settings.max_children, settings.max_imbalance * violation.branching_factor)
+            notes = len(violation.topic.notes()) / len(candidate.tree.notes())
+            share += notes * (1 - allowed / violation.degree)
+    if (cap := settings.max_prompt_tokens) and not await search.fits(
+        candidate.text, int(_NEARLY_FULL * cap), step
+    ):
+        tokens = await search.measure(candidate.text, step)
+        lines.append(search.templates.fill("length_alert", tokens=tokens, max_tokens=cap))
+        share += 1 - _NEARLY_FULL
+    if not lines:
+        return Alerts()
+    return Alerts(search.templates.fill("alerts", violations="\n".join(lines)) + "\n\n", share)
+
+
+def _describe(search: Search, violation: Violation) -> str:
+    return search.templates.fill(
+        f"{violation.kind}_alert",
+        topic=quote(violation.topic.text or "(top level)"),
+        children=violation.degree,
+        max_children=search.settings.max_children,
+        branching_factor=f"{violation.branching_factor:.2f}",
+        imbalance=f"{violation.imbalance:.2f}",
+        max_imbalance=search.settings.max_imbalance,
+    )

@@ -1,0 +1,44 @@
+"""A prompt in the search, and where it came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..engine.evaluator import Prompt
+from ..knowledge.tree import Node, parse
+from ..tasks.task import Example
+
+
+@dataclass(eq=False, slots=True)
+class Candidate:
+    prompt: Prompt
+    kept: int
+    """The length of the user's own text at the top, which no method may change."""
+    parent: "Candidate | None" = None
+    step: int = 0
+    batch: Sequence[Example] = ()
+    """The training rows of its step."""
+    failures: Sequence[Example] = ()
+    """The rows that the optimizer was shown to make it."""
+    _tree: Node | None = None
+
+    @property
+    def text(self) -> str:
+        return self.prompt.text
+
+    @property
+    def body(self) -> str:
+        """The part that the optimizer writes."""
+        return self.text[self.kept :].lstrip("\n")
+
+    @property
+    def tree(self) -> Node:
+        if self._tree is None:
+            self._tree = parse(self.body)
+        return self._tree
+
+    def ancestry(self) -> list["Candidate"]:
+        """From the first prompt down to this one."""
+        line = [self]
+        while parent := line[-1].parent:
+            line.append(parent)
+        return line[::-1]

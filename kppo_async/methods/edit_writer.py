@@ -1,0 +1,92 @@
+"""Gets edits from the optimizer: as tags from one that can write them, as sentences from a small one."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from ..engine.grader import Outcome
+from ..engine.limiter import Rank
+from ..knowledge.edits import Edit, Put
+from ..knowledge.tree import Node, render
+from ..models.base import Reply
+from ..tasks.replies import blocks, quote, visible
+from ..tasks.task import Example
+from .alerts import alerts_for
+from .candidate import Candidate
+from .edit_replies import read_edits, read_sentence
+from .failures import failure_lists
+from .search import Search
+from .templating import Message
+
+_SENTENCE_TOKENS = 64
+_TRIAL_TOKENS = 300
+_EVIDENCE_CHARS = 600
+_TRIAL = Outcome(
+    Example("Which metal is the Tarn Medal struck in?", "bismuth"), 0.0, "gold", "It is gold.", "", Reply("")
+)
+
+
+class EditWriter:
+    def __init__(self, search: Search) -> None:
+        self._search = search
+        self._writes_tags = search.caller.spawn(self._can_write_tags())
+        self._sentences: dict[tuple[int, Example, int], asyncio.Task[Put | None]] = {}
+
+    async def write(
+        self, parent: Candidate, failures: Sequence[Outcome], step: int, place: int, sample: int, rank: Rank
+    ) -> list[Edit]:
+        search, rows = self._search, [failure.example for failure in failures]
+        if not await asyncio.shield(self._writes_tags):
+            found = [
+                await asyncio.shield(task)
+                for task in [self._sentence(row, step, sample, rank) for row in rows]
+            ]
+            return [edit for edit in found if edit]
+        alerts = await alerts_for(search, parent, step)
+        messages = self._messages(parent.tree, failures, alerts.text)
+        if (reply := await search.ask("edits", step, (place, sample), messages, rank=rank)) is None:
+            return []
+        notes = [note.text for note in parent.tree.notes()]
+        edits = read_edits(reply, notes, rows, step, partial(search.templates.is_echo, "edits"))
+        if not edits:
+            search.drop(step, "no edit in the reply")
+        return edits
+
+    def _messages(self, tree: Node, failures: Sequence[Outcome], alerts: str) -> Iterator[Message]:
+        templates = self._search.templates
+        notes = f"<notes>\n{quote(render(tree, numbered=True))}\n</notes>"
+        for shown in failure_lists(templates, failures):
+            yield templates.message("edits", notes=notes, alerts=alerts, failures=shown)
+
+    async def _can_write_tags(self) -> bool:
+        """Tries the optimizer on one made-up failure. Small models repeat the template."""
+        search = self._search
+        if search.settings.edit_style != "auto":
+            return search.settings.edit_style == "tags"
+        message = next(self._messages(Node(), [_TRIAL], ""))
+        reply = await search.sample("trial", 0, "", message, temperature=0.0, max_tokens=_TRIAL_TOKENS)
+        text = visible(reply.text)
+        if reply.finish == "length" and not text:
+            return True  # only a reasoning model spends it all on thought
+        facts = [block.text for block in blocks(text, "modification")]
+        return bool(facts) and all("bismuth" in fact.lower() and "tarn" in fact.lower() for fact in facts[:1])
+
+    def _sentence(self, row: Example, step: int, sample: int, rank: Rank) -> asyncio.Task[Put | None]:
+        """It does not depend on the prompt, so the beam's prompts share it."""
+        if (key := (step, row, sample)) not in self._sentences:
+            self._sentences[key] = self._search.caller.spawn(self._write_sentence(*key, rank))
+        return self._sentences[key]
+
+    async def _write_sentence(self, step: int, row: Example, sample: int, rank: Rank) -> Put | None:
+        search = self._search
+        evidence = f"Background: {row.explanation[:_EVIDENCE_CHARS]}\n" if row.explanation else ""
+        message = search.templates.message(
+            "sentence", question=row.question, answer=row.answer_text, evidence=evidence
+        )
+        reply = await search.ask(
+            "edits", step, (row.text, sample), [message], max_tokens=_SENTENCE_TOKENS, stop="\n", rank=rank
+        )
+        edit = read_sentence(reply, row, step) if reply is not None else None
+        if reply is not None and not edit:
+            search.drop(step, "no edit in the reply")
+        return edit

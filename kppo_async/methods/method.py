@@ -1,0 +1,35 @@
+"""What the engine needs to know of a method."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import msgspec
+
+from ..errors import InputError
+from ..settings import Settings
+from .search import Search
+
+
+class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A method's own hyper-parameters, which users set through `Settings.method_options`."""
+
+
+Own = TypeVar("Own", bound=Options)
+
+
+def read_options(kind: type[Own], settings: Settings) -> Own:
+    try:
+        return msgspec.convert(dict(settings.method_options), kind, strict=False)
+    except msgspec.ValidationError as error:
+        known = ", ".join(kind.__struct_fields__) or "none"
+        raise InputError(f"Bad option for {settings.method}: {error}. Its options are: {known}.") from None
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    run: Callable[[Search], Awaitable[None]]
+    steps: int
+    temperature: float = 1.0
+    options: type[Options] = Options
+    keeps_first_prompt: bool = False

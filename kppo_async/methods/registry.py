@@ -1,0 +1,36 @@
+"""The methods, by name."""
+
+from dataclasses import replace
+
+from ..errors import InputError
+from ..settings import Settings
+from ..tasks.task import Task
+from .kppo import kppo
+from .kppo_edits import kppo_edits
+from .method import Method, read_options
+from .search import Search
+from .templating import Templates
+
+
+async def base(search: Search) -> None:
+    """Leaves the first prompt as it is."""
+
+
+METHODS = {
+    "kppo": Method(kppo, 60),
+    "kppo-edits": Method(kppo_edits, 60, keeps_first_prompt=True),
+    "base": Method(base, 0),
+}
+
+
+def resolve(settings: Settings, task: Task) -> Settings:
+    """Fills in what was left to the task or the method, and refuses what the method cannot use."""
+    name = settings.method or task.method
+    if name not in METHODS:
+        raise InputError(f"There is no method {name!r}. There are: {', '.join(METHODS)}.")
+    method = METHODS[name]
+    read_options(method.options, replace(settings, method=name))
+    Templates(settings.templates)
+    steps = next(each for each in (settings.steps, task.steps, method.steps) if each is not None)
+    temperature = method.temperature if settings.temperature is None else settings.temperature
+    return replace(settings, method=name, steps=steps if method.steps else 0, temperature=temperature)

@@ -1,0 +1,208 @@
+"""What a run found. `result.json` is this, field for field."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from .errors import RunFolderError
+from .settings import Budget, Settings
+
+FORMAT = 1
+FILE = "result.json"
+
+StopReason = Literal["steps", "converged", "max_tokens", "max_cost", "max_seconds"]
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    calls: int
+    prompt: int
+    completion: int
+
+    @property
+    def total(self) -> int:
+        return self.prompt + self.completion
+
+
+@dataclass(frozen=True, slots=True)
+class ModelTokens(Tokens):
+    """The calls that one model really answered, by its back end's own counts."""
+
+    model: str
+    cached: int | None
+    cost: float | None
+    """In US dollars; None if the price is unknown."""
+    cost_uncached: float | None
+    """What the same calls would have cost with no prefix cache."""
+    aborted: int
+    """Calls cancelled in flight in the last sitting. No back end reports their tokens."""
+    asked: Tokens
+    """What the algorithm asked for and got, remembered answers included."""
+    skipped: Tokens
+    """What it asked for and early cancel spared. These tokens are estimates."""
+
+    @property
+    def paper_measure(self) -> int:
+        """The tokens of the algorithm as written, with no memo, cache or early cancel."""
+        return self.asked.total + self.skipped.total
+
+
+@dataclass(frozen=True, slots=True)
+class LedgerLine(Tokens):
+    role: Literal["task", "optimizer"]
+    stage: str
+    step: int
+    cached: int | None
+    cost: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Accounts:
+    task: ModelTokens
+    optimizer: ModelTokens
+    ledger: list[LedgerLine]
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    step: int
+    seconds: float
+    accuracy: float
+    """Of the best prompt, on the rows that the method judged it by."""
+    notes: int
+    characters: int
+
+
+@dataclass(frozen=True, slots=True)
+class Scores:
+    """Mean scores from 0 to 1. None if the budget ran out first, or there is no such prompt."""
+
+    initial: float | None
+    final: float | None
+    learned: float | None
+    """Of the best learned prompt. It differs from `final` only if the first prompt won."""
+
+
+@dataclass(frozen=True, slots=True)
+class TestScores(Scores):
+    __test__ = False  # not for pytest to collect
+
+    interval: tuple[float, float] | None
+    """A paired 95% interval for `final - initial`."""
+    fixed: int
+    broken: int
+    unreadable_initial: int
+    unreadable_final: int
+
+    @property
+    def shows_gain(self) -> bool:
+        return self.interval is not None and self.interval[0] > 0
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    reply: str
+    prediction: str | None
+    """None if no answer could be read."""
+    score: float
+
+
+@dataclass(frozen=True, slots=True)
+class ScoredRow:
+    question: str
+    answer: str
+    initial: Answer
+    final: Answer
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A training row that the model failed."""
+
+    row: int
+    """Its index in the training split."""
+    question: str
+    answer: str
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    topic: list[str]
+    text: str
+    step: int
+    source: Source | None
+    """Known for an edit. For a rewrite, the failure of that step that shares most words with the note."""
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """How one step changed the prompt, in lines."""
+
+    step: int
+    added: list[str]
+    removed: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class TaskInfo:
+    name: str
+    provenance: str
+    train: int
+    validation: int
+    test: int
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Result:
+    format: int
+    task: TaskInfo
+    settings: Settings
+    budget: Budget
+    stop_reason: StopReason
+    seconds: float
+    prompt: str
+    """The prompt to use."""
+    first_prompt: str
+    learned_prompt: str | None
+    first_prompt_won: bool
+    """The first prompt beat every learned one on validation, so it is `prompt`."""
+    validation: Scores
+    test: TestScores
+    learning_gain: float | None
+    added_tokens: float | None
+    """What `prompt` adds to each future query, against the first prompt."""
+    tokens: Accounts
+    dropped: dict[str, int]
+    """Unusable proposals, by reason."""
+    notices: list[str]
+    history: list[Step]
+    notes: list[Note]
+    """The best learned prompt's."""
+    changes: list[Change]
+    """Along that prompt's ancestry."""
+    test_rows: list[ScoredRow]
+
+    def __repr__(self) -> str:
+        scores = f"{self.test.initial} -> {self.test.final}"
+        return f"<Result of {self.settings.method} on {self.task.name}: {scores}>"
+
+
+def to_json(result: Result) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(result), indent=1)
+
+
+def load_result(folder: str | Path) -> Result:
+    path = Path(folder) / FILE
+    try:
+        fields = msgspec.json.decode(path.read_bytes(), type=dict)
+        if fields.get("format") != FORMAT:
+            raise RunFolderError(
+                f"{path} has format {fields.get('format')}, and this release reads {FORMAT}."
+            )
+        return msgspec.convert(fields, Result)
+    except FileNotFoundError:
+        raise RunFolderError(f"{folder} holds no finished run: it has no {FILE}.") from None
+    except (OSError, msgspec.DecodeError) as error:
+        raise RunFolderError(f"Cannot read {path}: {error}.") from None

@@ -1,0 +1,91 @@
+"""How a run searches, and what it may spend."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from .errors import InputError
+
+Filter = Literal["divergence", "batch", "validation"]
+EditStyle = Literal["auto", "tags", "plain"]
+
+_AT_LEAST = {
+    "steps": 0,
+    "seed": 0,
+    "batch_size": 1,
+    "window": 1,
+    "samples": 1,
+    "beam_width": 1,
+    "max_children": 2,
+    "max_imbalance": 2,
+    "lookahead": 0,
+    "max_prompt_tokens": 1,
+    "task_max_tokens": 1,
+    "optimizer_max_tokens": 1,
+    "temperature": 0,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The defaults are the paper's."""
+
+    method: str | None = None
+    """None picks the task's own default."""
+    steps: int | None = None
+    """T. None picks the method's own default."""
+    seed: int = 0
+    batch_size: int = 5
+    """B, the training rows drawn each step."""
+    window: int = 10
+    """K, the latest rows on which candidates are judged."""
+    samples: int = 4
+    """M, the candidates proposed for each beam prompt."""
+    beam_width: int = 2
+    """W."""
+    filter: Filter = "divergence"
+    """How candidates are ranked: Algorithm 2, accuracy on the window, or accuracy on validation."""
+    prune: bool = False
+    max_children: int = 16
+    """C."""
+    max_imbalance: float = 8.0
+    """F."""
+    lookahead: int = 2
+    """How many steps ahead `kppo-edits` proposes."""
+    edit_style: EditStyle = "auto"
+    """Whether the optimizer writes tagged edits or, being small, one plain sentence for each failure."""
+    early_cancel: bool = True
+    """Skips the calls that cannot change a decision."""
+    max_prompt_tokens: int | None = None
+    task_max_tokens: int = 1024
+    optimizer_max_tokens: int = 2048
+    """A rewrite also gets room for the prompt that it has to repeat."""
+    temperature: float | None = None
+    """The optimizer's. None picks the method's own default."""
+    templates: Mapping[str, str] = field(default_factory=dict)
+    """Texts to use in place of the built-in templates, by name."""
+    method_options: Mapping[str, float | str] = field(default_factory=dict)
+    """A baseline's own hyper-parameters."""
+
+    def __post_init__(self) -> None:
+        for name, least in _AT_LEAST.items():
+            if (value := getattr(self, name)) is not None and not value >= least:
+                raise InputError(f"{name} must be at least {least}, not {value}.")
+        for name, choices in (("filter", get_args(Filter)), ("edit_style", get_args(EditStyle))):
+            if (value := getattr(self, name)) not in choices:
+                raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """Limits on both models together, over every sitting of a run, final scoring included."""
+
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    """In US dollars."""
+    max_seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and not value > 0:
+                raise InputError(f"{name} must be above 0, not {value}.")
