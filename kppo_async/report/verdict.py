@@ -1,0 +1,144 @@
+"""What a run showed, in plain words. The page and the terminal both print this."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ..result import Result
+
+Finding = Literal["gain", "loss", "noise", "first_won", "nothing_learned", "unscored"]
+
+_BUDGETS = {"max_tokens": "token", "max_cost": "cost", "max_seconds": "time"}
+
+
+@dataclass(frozen=True, slots=True)
+class Scale:
+    """Right-or-wrong rows give an accuracy in percent. A metric with part marks gives a mean from 0 to 1."""
+
+    is_fractional: bool
+
+    @classmethod
+    def of(cls, result: Result) -> "Scale":
+        totals = [answer.score for row in result.test_rows for answer in (row.initial, row.final)]
+        for scores, rows in ((result.test, result.task.test), (result.validation, result.task.validation)):
+            totals += [(score or 0) * rows for score in (scores.initial, scores.final, scores.learned)]
+        return cls(any(abs(total - round(total)) > 1e-6 for total in totals))
+
+    @property
+    def name(self) -> str:
+        return "score" if self.is_fractional else "accuracy"
+
+    @property
+    def unit(self) -> str:
+        return "" if self.is_fractional else " points"
+
+    def score(self, value: float | None) -> str:
+        if value is None:
+            return "not scored"
+        return f"{value:.3f}" if self.is_fractional else f"{value:.1%}"
+
+    def change(self, value: float) -> str:
+        value, places = (value, 3) if self.is_fractional else (value * 100, 1)
+        if abs(value) < 1e-9:
+            return f"{0:.{places}f}"
+        while not round(value, places):  # a bound just off zero must not read as zero
+            places += 1
+        return f"{value:+.{places}f}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def finding(result: Result) -> Finding:
+    if result.learned_prompt is None:
+        return "nothing_learned"
+    if result.first_prompt_won:
+        return "first_won"
+    if result.test.interval is None:
+        return "unscored"
+    if result.test.shows_gain:
+        return "gain"
+    return "loss" if result.test.interval[1] < 0 else "noise"
+
+
+def verdict(result: Result) -> str:
+    tell = {"nothing_learned": _nothing_learned, "first_won": _first_won, "unscored": _unscored}
+    scale = Scale.of(result)
+    sentences = (tell.get(finding(result), _compared)(result, scale), _unreadable(result), _stopped(result))
+    return " ".join(filter(None, sentences))
+
+
+def _compared(result: Result, scale: Scale) -> str:
+    test = result.test
+    assert test.initial is not None and test.final is not None and test.interval is not None
+    low, high = map(scale.change, test.interval)
+    fixed, broken = ("scored higher", "lower") if scale.is_fractional else ("fixed", "broken")
+    conclusion = {
+        "gain": "The interval lies above zero, so the gain is unlikely to be chance.",
+        "loss": "The interval lies below zero: the learned prompt is worse, so keep your first prompt.",
+        "noise": "The interval includes zero, so no gain was shown.",
+    }
+    return (
+        f"Test {scale.name} went from {scale.score(test.initial)} to {scale.score(test.final)} "
+        f"on {counted(result.task.test, 'row')}, with {test.fixed:,} {fixed} and {test.broken:,} {broken}. "
+        f"The change is {scale.change(test.final - test.initial)}{scale.unit} "
+        f"(paired 95% interval {low} to {high}). {conclusion[finding(result)]}"
+    )
+
+
+def _nothing_learned(result: Result, scale: Scale) -> str:
+    return (
+        "Nothing was learned, so no gain was shown and the first prompt is kept. "
+        f"{_first_on_test(result, scale)}"
+    )
+
+
+def _first_won(result: Result, scale: Scale) -> str:
+    validation, learned = result.validation, result.test.learned
+    on_test = "was not scored on test" if learned is None else f"scored {scale.score(learned)} on test"
+    return (
+        f"The first prompt beat the best learned one on validation, {scale.score(validation.initial)} to "
+        f"{scale.score(validation.learned)}, so no gain was shown and the first prompt is kept. "
+        f"{_first_on_test(result, scale)} The learned prompt {on_test} and is saved as learned-prompt.md."
+    )
+
+
+def _first_on_test(result: Result, scale: Scale) -> str:
+    if result.test.initial is None:
+        return "The budget ran out before it was scored on the test rows."
+    return (
+        f"Its test {scale.name} is {scale.score(result.test.initial)} on {counted(result.task.test, 'row')}."
+    )
+
+
+def _unscored(result: Result, scale: Scale) -> str:
+    known = [
+        f"The {prompt} prompt scored {scale.score(score)} on {split}."
+        for split, scores in (("validation", result.validation), ("test", result.test))
+        for prompt, score in (("first", scores.initial), ("learned", scores.final))
+        if score is not None
+    ]
+    opening = "The budget ran out before both prompts were scored on the test rows, so no gain was shown."
+    return " ".join((opening, *known, "Run it again with a larger budget to finish."))
+
+
+def _unreadable(result: Result) -> str:
+    before, after = result.test.unreadable_initial, result.test.unreadable_final
+    if not before and not after:
+        return ""
+    if result.prompt == result.first_prompt:
+        return f"No answer could be read on {counted(before, 'test row')}."
+    text = f"No answer could be read on {counted(before, 'test row')} before and {after:,} after"
+    mended = sum(
+        row.initial.prediction is None and row.final.score > row.initial.score for row in result.test_rows
+    )
+    if mended:
+        return f"{text}; {mended:,} of the rows that improved had no readable answer before."
+    return f"{text}."
+
+
+def _stopped(result: Result) -> str:
+    if result.stop_reason not in _BUDGETS:
+        return ""
+    done = sum(step.step > 0 for step in result.history)
+    return f"The {_BUDGETS[result.stop_reason]} budget stopped the run after {counted(done, 'step')}."
