@@ -32,10 +32,11 @@ def read_workbook(path: Path) -> Workbook:
                 raise DataError(f"{path} unpacks to more than the limit of 2 GB; use a sample of its rows")
             reformatted = _reformatted(archive)
         sheets = {}
-        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
+        with CalamineWorkbook.from_path(path) as book:
             for sheet in book.sheets_metadata:
                 if sheet.visible == SheetVisibleEnum.Visible:
-                    sheets[sheet.name] = book.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
+                    cells = book.get_sheet_by_name(sheet.name, load_merged_cells=False)
+                    sheets[sheet.name] = cells.to_python(skip_empty_area=False)
     except (zipfile.BadZipFile, zlib.error, ElementTree.ParseError, CalamineError) as error:
         raise DataError(
             f"{path} is not a readable xlsx workbook ({error}); save its table as CSV UTF-8"
