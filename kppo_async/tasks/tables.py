@@ -165,6 +165,8 @@ def _read_json(path: Path, _: Columns) -> Iterator[Record]:
 def _read_json_lines(path: Path, _: Columns) -> Iterator[Record]:
     with _open_text(path) as file:
         for line, text in enumerate(file, 1):
+            if line == 1 and text.strip() in ("[", "{"):
+                raise DataError(f"{path}, line 1: this is JSON, not JSON Lines; end its name in .json")
             yield from _json_records(path, text.rstrip(), line)
 
 

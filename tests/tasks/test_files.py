@@ -157,6 +157,7 @@ def test_utf16_without_a_mark_or_an_accent_is_named(write):
         ("a.json", '[\n{"q": "x", "a": "y"},\n{"q": "", "a": "y"}\n]', "line 3: the question is empty"),
         ("a.json", '[\n{"q": "x", "a": "y"},\n', "the array is never closed"),
         ("a.json", '{"data": [{"q": "x", "a": "y"}], "rows": []}', "more follows it"),
+        ("a.jsonl", '[\n{"q": "x", "a": "y"}\n]', "line 1: this is JSON, not JSON Lines"),
         ("a.json", "[" * 100_000, "nested too deeply"),
         ("a.parquet", "question,answer", "not a readable Parquet file"),
         ("a.xlsx", "question,answer", "not a readable xlsx workbook"),
