@@ -101,7 +101,9 @@ class World:
             )
         if "<notes>" in whole:
             return "\n".join(self._edit(subject, whole, _pad(gap * stretch), rng) for subject in failed)
-        raise ValueError(f"The simulated optimizer does not know this request: {whole[:200]!r}")
+        from .baseline_replies import baseline_reply  # here, as it builds on this module
+
+        return baseline_reply(self, request, rng)
 
     def _edit(self, subject: str, shown: str, gap: str, rng: random.Random) -> str:
         old = re.search(rf"\[(\d+)\] The compound {subject} ", shown)
