@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+from urllib.request import ProxyHandler, build_opener
 
 import orjson
 from aiohttp import web
@@ -18,6 +19,7 @@ from aiohttp import web
 from kppo_async.models.base import Request
 
 from .simulated.engine import INSTANT, OPTIMIZER, TASK, SimulatedModel
+from .simulated.peer_replies import PeerReplies
 from .simulated.world import World
 
 _LARGEST_BODY = 64 * 2**20
@@ -28,7 +30,7 @@ def _json(value: object, status: int = 200) -> web.Response:
     return web.Response(body=orjson.dumps(value), status=status, content_type="application/json")
 
 
-def _request(body: dict[str, Any]) -> Request:
+def as_request(body: dict[str, Any]) -> Request:
     """All before the last message counts as the system text, since that is the prefix that calls share."""
     *earlier, last = (message["content"] for message in body["messages"])
     cap = body.get("max_tokens") or body.get("max_completion_tokens") or _UNCAPPED
@@ -36,10 +38,10 @@ def _request(body: dict[str, Any]) -> Request:
 
 
 def make_app(world: World | None = None, *, speed: float = 1.0, instant: bool = False) -> web.Application:
-    world = world or World()
+    replies = PeerReplies(world or World())
     models = {
         name: SimulatedModel(name, say, INSTANT if instant else profile.faster(speed))
-        for name, say, profile in (("task", world.answer, TASK), ("optimizer", world.advise, OPTIMIZER))
+        for name, say, profile in (("task", replies.answer, TASK), ("optimizer", replies.advise, OPTIMIZER))
     }
 
     async def complete(http: web.Request) -> web.Response:
@@ -47,7 +49,7 @@ def make_app(world: World | None = None, *, speed: float = 1.0, instant: bool = 
             body = orjson.loads(await http.read())
             if body["model"] not in models:
                 return _json({"error": {"message": f"The model {body['model']} does not exist."}}, 404)
-            reply = await models[body["model"]].complete(_request(body))
+            reply = await models[body["model"]].complete(as_request(body))
         except (ValueError, KeyError, TypeError) as error:
             return _json({"error": {"message": repr(error)}}, 400)
         message = {"role": "assistant", "content": reply.text}
@@ -109,8 +111,6 @@ def simulated_server(*, speed: float = 1.0, instant: bool = False) -> Iterator[s
 
 def server_stats(url: str) -> dict[str, Any]:
     """Each model's totals by the server's own count, and the server's `cpu_seconds`."""
-    from urllib.request import ProxyHandler, build_opener
-
     with build_opener(ProxyHandler({})).open(f"{url.removesuffix('/v1')}/stats", timeout=30) as response:
         return dict(orjson.loads(response.read()))
 

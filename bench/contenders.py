@@ -1,0 +1,67 @@
+"""Our own methods as contenders, and the scoring that all contenders share."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from kppo_async import Budget, Event, Model, StepDone, evaluate, open_model, optimize
+
+from . import yardsticks  # noqa: F401
+from .job import Job, Moment, Program, Run
+from .peers.client import WithDemos, open_session
+
+
+async def search(job: Job, task_model: Model, optimizer_model: Model, **settings: Any) -> Run:
+    """The clock stops once the prompt is chosen on validation, as it does for the peers."""
+    steps: list[StepDone] = []
+
+    def listen(event: Event) -> None:
+        if isinstance(event, StepDone):
+            steps.append(event)
+
+    result = await optimize(
+        # A run needs a test row. This one has been answered by then, so it costs nothing.
+        replace(job.task, test=job.task.validation[:1]),
+        task_model=task_model,
+        optimizer_model=optimizer_model,
+        settings=replace(job.settings, **settings),
+        budget=Budget(max_seconds=job.seconds),
+        on_event=listen,
+    )
+    timeline = [Moment(0.0, job.first), *(Moment(step.seconds, Program(step.beam[0])) for step in steps)]
+    tokens = result.tokens
+    return Run(
+        [*timeline, Moment(result.seconds, Program(result.prompt))],
+        result.seconds,
+        tokens.task.calls,
+        tokens.task.total + tokens.optimizer.total,
+        tokens.optimizer.completion,
+        [step.beam for step in steps],
+    )
+
+
+def run_ours(job: Job, **settings: Any) -> Run:
+    async def over_http() -> Run:
+        async with open_model(job.task_model, url=job.url) as task_model:
+            if job.optimizer_model == job.task_model:
+                return await search(job, task_model, task_model, **settings)
+            async with open_model(job.optimizer_model, url=job.url) as optimizer_model:
+                return await search(job, task_model, optimizer_model, **settings)
+
+    return asyncio.run(over_http())
+
+
+def score_on_test(job: Job, programs: Iterable[Program]) -> dict[Program, tuple[float, float]]:
+    """Each distinct program's accuracy, and the mean tokens that a test query takes with it."""
+
+    async def score() -> dict[Program, tuple[float, float]]:
+        scores = {}
+        async with open_session() as session:
+            for program in dict.fromkeys(programs):
+                model = WithDemos(session, job, program.demos)
+                found = await evaluate(job.task, program.system, task_model=model, settings=job.settings)
+                scores[program] = found.score, found.tokens.task.prompt / found.tokens.task.calls
+        return scores
+
+    return asyncio.run(score())

@@ -1,0 +1,165 @@
+"""The peers' line to the server. It is as lean as ours, so that they lose no time to an HTTP library."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import count
+from threading import Thread
+from typing import Any
+
+import aiohttp
+import orjson
+
+from kppo_async.engine.grader import task_request
+from kppo_async.errors import InputError, ModelError
+from kppo_async.models.base import Reply, Request, Traits
+from kppo_async.models.http_replies import read_completion
+from kppo_async.tasks.instruction import instruction_for
+from kppo_async.tasks.replies import close_last, visible
+from kppo_async.tasks.task import Example, Task
+
+from ..job import Job, Moment, Program, Run
+
+Messages = list[dict[str, str]]
+
+
+class _Halt(BaseException):
+    """Time is up, or the server failed. The peers would catch an Exception, and score the row as wrong."""
+
+
+def open_session() -> aiohttp.ClientSession:
+    # vLLM closes a connection after 5 idle seconds, so ours go sooner.
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
+    return aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(total=None))
+
+
+async def chat(
+    session: aiohttp.ClientSession, url: str, model: str, messages: Messages, limits: Request
+) -> Reply:
+    """Takes all but its text from `limits`."""
+    body: dict[str, Any] = {"model": model, "messages": messages, "max_tokens": limits.max_tokens}
+    body |= {"temperature": limits.temperature, "seed": limits.seed}
+    if limits.stop:
+        body["stop"] = [limits.stop]
+    async with session.post(f"{url.rstrip('/')}/chat/completions", json=body) as response:
+        content = await response.read()
+    if response.status == 200 and (completion := read_completion(orjson.loads(content))):
+        return completion.reply(completion.text)
+    if response.status == 400 and b"context length" in content:
+        return Reply("", finish="overflow")
+    raise ModelError(f"{url} answered {response.status}: {content[:300].decode(errors='replace')}")
+
+
+@dataclass
+class WithDemos:
+    """The task model as a program's worked examples leave it, for `evaluate` to score."""
+
+    session: aiohttp.ClientSession
+    job: Job
+    demos: tuple[tuple[str, str], ...]
+    traits = Traits("task")
+
+    async def complete(self, request: Request) -> Reply:
+        messages = Program(request.system, self.demos).messages(request.user)
+        return await chat(self.session, self.job.url, self.job.task_model, messages, request)
+
+
+def gold_reply(task: Task, row: Example) -> str:
+    """The right answer, in the form that the row's instruction asks for."""
+    if "<answer>" not in instruction_for(task, row):
+        return f"{row.answer}. {row.answer_text}" if row.choices else row.answer
+    return f"{row.answer_text}\n" * bool(row.choices) + f"<answer>{row.answer}</answer>"
+
+
+class Client:
+    """Blocking calls for a peer's threads. It keeps the run's clock, counts and timeline."""
+
+    def __init__(self, job: Job, loop: asyncio.AbstractEventLoop, session: aiohttp.ClientSession) -> None:
+        self.run = Run([Moment(0.0, job.first)])
+        self._job, self._loop, self._session = job, loop, session
+        self._task_limits = task_request(job.task, job.settings, "", job.task.train[0])
+        self._seeds = count(job.settings.seed << 20)
+        self._started = time.perf_counter()
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._started
+
+    @property
+    def is_spent(self) -> bool:
+        job = self._job
+        return self.seconds >= (job.seconds or float("inf")) or (
+            job.task_calls is not None and self.run.task_calls >= job.task_calls
+        )
+
+    def improved(self, program: Program) -> None:
+        self.run.timeline.append(Moment(self.seconds, program))
+
+    def answer(self, chats: Iterable[Messages]) -> list[str]:
+        """The task model's replies, asked all at once and decoded as ours are."""
+        replies = self._ask(self._job.task_model, [(each, self._task_limits) for each in chats], "task")
+        return [
+            close_last(visible(reply.text), "answer") if reply.finish == "stop" else visible(reply.text)
+            for reply in replies
+        ]
+
+    def advise(self, chats: Iterable[Messages], max_tokens: int, temperature: float) -> list[str]:
+        limits = Request("", "", max_tokens, temperature)
+        calls = [(each, replace(limits, seed=next(self._seeds))) for each in chats]
+        return [visible(reply.text) for reply in self._ask(self._job.optimizer_model, calls, "optimizer")]
+
+    def _ask(self, model: str, calls: list[tuple[Messages, Request]], role: str) -> list[Reply]:
+        async def one(messages: Messages, limits: Request) -> Reply:
+            reply = await chat(self._session, self._job.url, model, messages, limits)
+            self.run.tokens += reply.prompt_tokens + reply.completion_tokens
+            self.run.task_calls += role == "task"
+            self.run.optimizer_written += reply.completion_tokens * (role == "optimizer")
+            return reply
+
+        async def every() -> list[Reply]:
+            left = None if self._job.seconds is None else self._job.seconds - self.seconds
+            return await asyncio.wait_for(asyncio.gather(*(one(*call) for call in calls)), left)
+
+        if self.seconds >= (self._job.seconds or float("inf")):
+            raise _Halt
+        try:
+            return asyncio.run_coroutine_threadsafe(every(), self._loop).result()
+        except TimeoutError:
+            raise _Halt from None
+        except (ModelError, aiohttp.ClientError) as error:
+            raise _Halt from error
+
+
+@contextmanager
+def running(job: Job) -> Iterator[Client]:
+    """Starts the clock. At the job's deadline, the calls in flight are aborted and the block ends."""
+    if job.task.metric or job.task.kind == "judged":
+        raise InputError("The peers run only on tasks with built-in scoring and no judge.")
+    if job.seconds is None and job.task_calls is None:
+        raise InputError("A peer needs a limit: seconds or task_calls.")
+
+    async def opened() -> aiohttp.ClientSession:
+        return open_session()
+
+    async def closed() -> None:
+        await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
+        await session.close()
+
+    loop = asyncio.new_event_loop()
+    thread = Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    session = asyncio.run_coroutine_threadsafe(opened(), loop).result()
+    client = Client(job, loop, session)
+    try:
+        yield client
+    except _Halt as halt:
+        if halt.__cause__:
+            raise ModelError(f"A peer's call failed: {halt.__cause__}") from halt.__cause__
+    finally:
+        client.run.seconds = client.seconds
+        asyncio.run_coroutine_threadsafe(closed(), loop).result()
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()

@@ -1,0 +1,70 @@
+from dataclasses import replace
+
+import pytest
+
+from bench.contenders import score_on_test
+from bench.job import Job
+from bench.peers import client
+from bench.server import server_stats, simulated_server
+from bench.simulated.world import World
+from kppo_async import ModelError
+
+pytest.importorskip("gepa")
+pytest.importorskip("dspy")
+pytest.importorskip("optuna")
+
+from bench.peers.gepa_runner import run_gepa
+from bench.peers.mipro_runner import Size, run_mipro
+
+TASK = World(facts=20).task(sizes=(20, 20, 40))
+PEERS = {
+    "gepa": run_gepa,
+    "gepa-parallel": lambda job: run_gepa(job, parallel=(2, 2)),
+    "mipro": lambda job: run_mipro(job, Size(5, 2)),
+    "mipro-lean": lambda job: run_mipro(job, Size(5, 2, is_lean=True)),
+}
+
+
+@pytest.mark.parametrize("peer", PEERS)
+def test_a_peer_learns_and_its_counts_are_the_servers(instant_url, peer):
+    job = Job(TASK, instant_url, task_calls=200)
+    before = server_stats(instant_url)
+    run = PEERS[peer](job)
+    after = server_stats(instant_url)
+    assert run.task_calls == after["task"]["calls"] - before["task"]["calls"]
+    assert run.optimizer_written == after["optimizer"]["completion"] - before["optimizer"]["completion"] > 0
+    scores = score_on_test(job, [job.first, run.timeline[-1].program])
+    assert scores[run.timeline[-1].program][0] > scores[job.first][0]
+
+
+def test_a_dspy_program_is_scored_with_the_requests_that_dspy_sends(instant_url, monkeypatch):
+    sent = []
+
+    async def chat(session, url, model, messages, limits, real=client.chat):
+        sent.append(repr((model, messages, limits.max_tokens, limits.temperature, limits.stop)))
+        return await real(session, url, model, messages, limits)
+
+    monkeypatch.setattr(client, "chat", chat)
+    job = Job(replace(TASK, test=TASK.validation), instant_url, task_calls=200)
+    program = PEERS["mipro"](job).timeline[-1].program
+    by_dspy = set(sent)
+    sent.clear()
+    score_on_test(job, [program])
+    assert program.demos
+    assert len(sent) == len(TASK.validation)
+    assert set(sent) <= by_dspy
+
+
+def test_the_deadline_aborts_calls_in_flight():
+    with simulated_server(speed=0.001) as url:
+        for peer in PEERS.values():
+            job = Job(TASK, url, seconds=0.2)
+            run = peer(job)
+            assert (run.task_calls, [moment.program for moment in run.timeline]) == (0, [job.first])
+
+
+@pytest.mark.parametrize("peer", ["gepa", "mipro"])
+@pytest.mark.parametrize("role", ["task_model", "optimizer_model"])
+def test_a_failing_server_is_an_error_and_not_a_low_score(instant_url, peer, role):
+    with pytest.raises(ModelError, match="404"):
+        PEERS[peer](Job(TASK, instant_url, task_calls=100, **{role: "missing"}))
