@@ -2,27 +2,42 @@
 
 import argparse
 import asyncio
+import gc
 import itertools
 import re
 import resource
 import shutil
 import time
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kppo_async.events import Started
 from kppo_async.models.base import Request
 from kppo_async.report.comparison_exhibits import describe, number
 from kppo_async.report.comparison_runs import Runs
 from kppo_async.settings import Settings
-from kppo_async.suite import PAPER_TASKS, RunEvent, RunFailed, RunFinished, SuiteEvent, run_suite
+from kppo_async.suite import PAPER_TASKS, RunFailed, RunFinished, SuiteEvent, run_suite
+from kppo_async.tasks.task import Example, Task
 
 from .simulated.clock import run_virtual
 from .simulated.engine import OPTIMIZER, TASK, SimulatedModel, simulated_models
 from .simulated.world import World
 
 _WINDOW = 60  # seconds
+
+
+@dataclass(frozen=True)
+class _Region(World):
+    """Facts of its own. Tasks with the same training rows would be one search, fifteen times over."""
+
+    offset: int = 0
+
+    def _row(self, fact: int, trial: int) -> Example:
+        return super()._row(self.offset + fact, self.offset + trial)
+
+
+def load(name: str, seed: int) -> Task:
+    return _Region(offset=1000 * PAPER_TASKS.index(name)).task(name)
 
 
 def judge(request: Request) -> str:
@@ -44,17 +59,19 @@ async def _run(options: argparse.Namespace) -> None:
     decoded: list[float] = []
 
     def listen(event: SuiteEvent) -> None:
-        tally[type(event.event if isinstance(event, RunEvent) else event)] += 1
+        tally[type(event)] += 1
         if isinstance(event, RunFailed):
             print(f"{event.run} failed: {event.reason}", flush=True)
-        elif isinstance(event, RunFinished) and tally[RunFinished] % 15 == 0:
-            done = f"{tally[RunFinished]} of {tally[Started]} started runs done"
-            print(f"{done} at {clock():,.0f} s ({time.process_time() - began:.0f} s of CPU)", flush=True)
 
     async def sample() -> None:
         while True:
             decoded.append(task_model.decoded)
             await asyncio.sleep(_WINDOW)
+            if len(decoded) % 60 == 0:
+                done = f"{tally[RunFinished]} runs done and {task_model.usage.calls:,} task calls"
+                print(
+                    f"{clock() / 3600:.0f} h: {done} ({time.process_time() - began:.0f} s of CPU)", flush=True
+                )
 
     sampler = asyncio.create_task(sample())
     outcome = await run_suite(
@@ -66,7 +83,7 @@ async def _run(options: argparse.Namespace) -> None:
         seeds=range(options.seeds),
         out=options.out,
         settings=Settings(steps=options.steps, early_cancel=not options.no_early_cancel),
-        load=lambda name, seed: world.task(name),
+        load=load,
         on_event=listen,
     )
     sampler.cancel()
@@ -122,5 +139,6 @@ def main(argv: list[str]) -> None:
         parser.error("--name takes letters, digits and hyphens")
     options.out = Path("bench-results/grid") / options.name
     shutil.rmtree(options.out, ignore_errors=True)  # a resumed suite would leave the engine idle
+    gc.set_threshold(100_000)  # millions of replies stay alive, and each full collection walks them all
     run_virtual(_run(options))
     _print_comparisons(Runs(options.out))

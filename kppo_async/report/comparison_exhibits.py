@@ -58,8 +58,12 @@ class Exhibit:
         """Nothing, unless the suite has some of the paper's tasks."""
         if SHORT_NAMES.keys().isdisjoint(self.tasks):
             return {}
+        # An accuracy over 15 tasks says nothing beside one over a few of them.
+        columns = (
+            [*self.tasks, MEAN] if measure != "accuracy" or {*self.tasks} == {*SHORT_NAMES} else self.tasks
+        )
         shown = {
-            model: {task: value for task, value in values.items() if task == MEAN or task in self.tasks}
+            model: {task: value for task, value in values.items() if task in columns}
             for model, values in published(self.name, measure, variant).items()
         }
         return {model: values for model, values in shown.items() if values}
@@ -114,7 +118,8 @@ def exhibits(runs: Runs) -> list[Exhibit]:
         exhibit(
             "figure-6",
             "Figure 6: tokens by method",
-            "Tokens of one whole run, final scoring included.",
+            "Tokens of one whole run, final scoring included. The picture shows the tasks that have the most "
+            "methods.",
             "tokens estimated computed optimizer",
             runs.tasks,
             searches,
@@ -132,8 +137,7 @@ def exhibits(runs: Runs) -> list[Exhibit]:
         exhibit(
             "figure-8",
             "Figure 8: learning gain",
-            "Equation 2, along the returned prompt's ancestry. A run has none if it returned the first "
-            "prompt, or if its method draws no training batches.",
+            "Equation 2, along the returned prompt's ancestry. The first prompt has none.",
             "gain",
             runs.tasks,
             main_searches,

@@ -33,7 +33,7 @@ class RunId:
 def _folder_name(name: str) -> str:
     """Safe on any file system, and distinct for distinct names even where case is ignored."""
     plain = re.sub(r"[^a-z0-9_-]+", "-", name.lower()).strip("-")[:60]
-    return name if plain == name else f"{plain or 'task'}-{fingerprint(name)[:8]}"
+    return name if name and plain == name else f"{plain or 'task'}-{fingerprint(name)[:8]}"
 
 
 def fingerprint(text: str) -> str:

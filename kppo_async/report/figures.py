@@ -1,6 +1,6 @@
 """Draws each exhibit."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from math import ceil, nan
 
 from matplotlib.artist import Artist
@@ -31,6 +31,7 @@ from .paper import BASELINE_CEILINGS, MEAN, short_name
 _MOST_TASKS = 30  # more would be unreadable; the tables hold them all
 _ROW = 0.27  # inches
 _GROUPS = {"domain": BLUE, "reasoning": GOLD, "output": GREEN}
+_WIDEST_LINEAR = 40  # the ratio of the longest bar to the shortest
 _FULL_COLOUR = 25  # points of accuracy
 
 
@@ -116,7 +117,7 @@ def _pruning(exhibit: Exhibit) -> Figure:
                 *zip(*points, strict=True), color=GREY if task else INK, linewidth=0.8 if task else 1.6
             )
             name = clipped(short_name(task), 14) or "Mean"
-            plane.annotate(name, points[0], (6, -2), textcoords="offset points", fontsize=7.5, color=INK)
+            plane.annotate(name, points[0], (8, -2), textcoords="offset points", fontsize=7.5, color=INK)
     tidy(plane, "Test accuracy (%) against inference tokens")
     plane.margins(0.12)
     token_axis(plane)
@@ -136,7 +137,7 @@ def _pruning(exhibit: Exhibit) -> Figure:
     return finish(figure, exhibit, keys)
 
 
-def _task_panels(exhibit: Exhibit) -> tuple[Figure, Iterator[tuple[Axes, str]]]:
+def _task_panels(exhibit: Exhibit) -> tuple[Figure, list[tuple[Axes, str]]]:
     """One for each of the tasks that have the most methods."""
     widths = {task: sum(exhibit.runs.has(task, each) for each in exhibit.variants) for task in exhibit.tasks}
     tasks = [task for task, width in widths.items() if width == max(widths.values())][:_MOST_TASKS]
@@ -150,13 +151,15 @@ def _task_panels(exhibit: Exhibit) -> tuple[Figure, Iterator[tuple[Axes, str]]]:
         axes.tick_params(labelleft=index % columns == 0)
         if index:
             axes.sharex(panels[0])
-    return figure, zip(panels, tasks, strict=True)
+    return figure, list(zip(panels, tasks, strict=True))
 
 
 def _tokens(exhibit: Exhibit) -> Figure:
     figure, panels = _task_panels(exhibit)
     keys = [key("inference tokens, as the paper counts them", PALE_BLUE), key("really computed", BLUE)]
     marked = False
+    sizes = [exhibit.cell("computed", each, task).mean for each in exhibit.variants for task in exhibit.tasks]
+    least, most = (pick(filter(None, sizes), default=1.0) for pick in (min, max))
     for axes, task in panels:
         notes = []
         for row, variant in enumerate(exhibit.variants):
@@ -166,8 +169,11 @@ def _tokens(exhibit: Exhibit) -> Figure:
                 axes.barh(row, asked.mean, 0.76, xerr=asked.spread, color=PALE_BLUE, ecolor=GREY)
                 axes.barh(row, computed.mean, 0.36, color=BLUE)
             marked |= _mark_paper(axes, exhibit, "tokens", row, task)
-        token_axis(axes)
         margin_notes(axes, notes)
+    for axes, task in panels:
+        is_wide = most > _WIDEST_LINEAR * least
+        token_axis(axes, log_from=least / 3 if is_wide else None)
+        tidy(axes, f"{clipped(task)} (log scale)" if is_wide else clipped(task))
     return finish(figure, exhibit, keys + [_paper_key()] * marked)
 
 

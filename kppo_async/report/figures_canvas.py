@@ -7,6 +7,7 @@ from typing import Any
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, MaxNLocator
@@ -23,7 +24,9 @@ def canvas(height: float, width: float = WIDTH) -> Figure:
 
 
 def clipped(name: str, most: int = 28) -> str:
-    name = " ".join(name.split())
+    """One short line, without the characters that matplotlib's font lacks and would warn about."""
+    font = get_font(findfont(FontProperties()))
+    name = "".join(each if font.get_char_index(ord(each)) else "?" for each in " ".join(name.split()))
     return name if len(name) <= most else f"{name[: most - 1]}…"
 
 
@@ -48,8 +51,13 @@ def margin_notes(axes: Axes, notes: Sequence[str]) -> None:
         axes.annotate(note, (1, row), (4, 0), place, "offset points", va="center", fontsize=8.5, color=INK)
 
 
-def token_axis(axes: Axes) -> None:
-    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+def token_axis(axes: Axes, log_from: float | None = None) -> None:
+    if log_from:
+        axes.set_xscale("log")
+        axes.set_xlim(left=log_from, auto=None)
+        axes.minorticks_off()
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number("tokens", value)))
 
 

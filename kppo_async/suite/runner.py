@@ -193,8 +193,8 @@ async def _probe(model: SharedModel) -> str | None:
             await model.backend.complete(_PROBE)
         except TransientError as error:
             fault = _one_line(error)
-        except Exception as error:
-            return _one_line(error)
+        except Exception as error:  # any other fault of a user's own model may be about this very request
+            return _one_line(error) if isinstance(error, ModelError) else None
         else:
             return None
     return fault
