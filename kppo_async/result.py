@@ -152,6 +152,8 @@ class TaskInfo:
     train: int
     validation: int
     test: int
+    instruction: str = ""
+    """What followed each question."""
 
 
 @dataclass(frozen=True, slots=True, repr=False)

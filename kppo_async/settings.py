@@ -50,7 +50,7 @@ class Settings:
     """C."""
     max_imbalance: float = 8.0
     """F."""
-    lookahead: int = 2
+    lookahead: int = 3
     """How many steps ahead `kppo-edits` proposes."""
     edit_style: EditStyle = "auto"
     """Whether the optimizer writes tagged edits or, being small, one plain sentence for each failure."""

@@ -1,12 +1,13 @@
 """Holds a run to its budget, keeping back enough to score what it found."""
 
 import asyncio
+from collections.abc import Mapping
 from typing import Literal
 
 from ..errors import InputError
-from ..models.base import Reply
+from ..models.base import Price, Reply
 from ..settings import Budget
-from .accountant import Accountant, Purpose
+from .accountant import Accountant, Purpose, Role
 
 Limit = Literal["max_tokens", "max_cost", "max_seconds"]
 _MARGIN = 1.25
@@ -19,14 +20,18 @@ class BudgetReached(Exception):
         self.limit = limit
 
 
+def require_prices(budget: Budget, prices: Mapping[Role, Price | None]) -> None:
+    for role, price in prices.items():
+        if budget.max_cost is not None and price is None:
+            raise InputError(
+                f"max_cost needs the {role} model's price, which is unknown. "
+                f"Give it with --{role}-price (0,0 if it is free), or with open_model(price=...)."
+            )
+
+
 class Meter:
     def __init__(self, budget: Budget, accountant: Accountant) -> None:
-        for role, price in accountant.prices.items():
-            if budget.max_cost is not None and price is None:
-                raise InputError(
-                    f"max_cost needs the {role} model's price, which is unknown. "
-                    f"Give it with --{role}-price (0,0 if it is free), or with open_model(price=...)."
-                )
+        require_prices(budget, accountant.prices)
         self.reserved_rows = 0
         """How many rows the final scoring will ask. The search stops early enough to pay for them."""
         self.has_deadline = budget.max_seconds is not None

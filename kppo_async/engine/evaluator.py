@@ -41,7 +41,7 @@ class Evaluator:
     def __init__(self, task: Task, settings: Settings, caller: Caller) -> None:
         self._caller = caller
         self._grader = Grader(task, settings, caller)
-        self._limiter = caller.models["task"].limiter
+        self.limiter = caller.models["task"].limiter
         self._outcomes: dict[bytes, dict[Example, Outcome]] = {}
         self._asks: dict[tuple[bytes, Example], _Ask] = {}
 
@@ -100,7 +100,7 @@ class Evaluator:
         prompt, row = pair
         if ask := self._asks.get(key := (prompt.key, row)):
             ask.watchers[watch, prompt] = rank
-            self._limiter.rerank(ask.ticket, min(ask.watchers.values()))
+            self.limiter.rerank(ask.ticket, min(ask.watchers.values()))
         else:
             ticket = Ticket(rank)
             task = self._caller.spawn(self._ask(prompt, row, purpose, ticket))
@@ -112,7 +112,7 @@ class Evaluator:
         ask = self._asks[key := (prompt.key, row)]
         del ask.watchers[watch, prompt]
         if ask.watchers:
-            self._limiter.rerank(ask.ticket, min(ask.watchers.values()))
+            self.limiter.rerank(ask.ticket, min(ask.watchers.values()))
         else:
             del self._asks[key]
             ask.task.cancel()

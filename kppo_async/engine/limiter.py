@@ -8,10 +8,11 @@ from itertools import count
 
 from ..models.base import Traits
 
-_SMOOTHING = 0.1
-_FORGETTING = 0.999  # a call, so that estimates follow a server that changes
-_SPARE_FACTOR = 1.25  # a little past the capacity, or a larger one would never be found
+_SMOOTHING = 0.05
+_FORGETTING = 0.9999  # a call, so that estimates follow a server that changes
+_SPARE_FACTOR = 1.1  # a little past the capacity, or a larger one would never be found
 _NEEDED_FACTOR = 8  # batching engines keep gaining throughput long after each stream has slowed
+_QUICK_CALL = 0.05  # seconds; against a model this quick, a guess costs us more time than it saves
 _SPARE_DELAY = 0.002  # lets a finished call's consequences cancel the optional calls in line
 
 
@@ -51,6 +52,10 @@ class Capacity:
         self._seconds = self._tokens = self._load = 0.0
         self._best_pace = math.inf
 
+    @property
+    def call_seconds(self) -> float:
+        return self._seconds * _SMOOTHING
+
     def observe(self, seconds: float, tokens: int, load: float) -> None:
         """`load` is the number of calls in flight, integrated over this call's time."""
         keep = 1 - _SMOOTHING
@@ -83,6 +88,10 @@ class Limiter:
     @property
     def spare_limit(self) -> int:
         return 0 if self._traits.hosted else min(self.limit, int(_SPARE_FACTOR * self._capacity.streams) + 1)
+
+    @property
+    def rewards_guessing(self) -> bool:
+        return not self._traits.hosted and self._capacity.call_seconds > _QUICK_CALL
 
     async def acquire(self, ticket: Ticket) -> None:
         ticket.turn = turn = asyncio.get_running_loop().create_future()

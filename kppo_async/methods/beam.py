@@ -1,9 +1,12 @@
 """The loop of Algorithm 1, for any way of proposing candidates."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from statistics import fmean
+from typing import Protocol
 
+from ..engine.evaluator import Pair
 from ..engine.grader import Outcome
 from ..engine.limiter import NOW, Rank
 from ..tasks.task import Example
@@ -12,8 +15,15 @@ from .candidate import Candidate
 from .race import Entry, Race
 from .search import Search
 
-Propose = Callable[[int, Sequence[Candidate]], list[Entry]]
-"""Starts a step's proposals for a beam, in the order of (parent's place, sample)."""
+
+class Proposer(Protocol):
+    batches: Batches
+
+    def propose(self, step: int, beam: Sequence[Candidate]) -> list[Entry]:
+        """Starts a step's proposals, in the order of (parent's place, sample)."""
+
+    def foresee(self, step: int, parent: Candidate, place: int) -> Iterable[tuple[Pair, int]]:
+        """Calls worth spare capacity, should `parent` hold that place when the step begins."""
 
 
 def training_batches(search: Search) -> Batches:
@@ -27,11 +37,11 @@ async def find_failures(
     return [outcome for outcome in dict.fromkeys(outcomes) if outcome.is_failure]
 
 
-async def beam_search(search: Search, batches: Batches, propose: Propose) -> None:
-    settings, beam = search.settings, [search.first]
+async def beam_search(search: Search, proposer: Proposer) -> None:
+    settings, batches, beam = search.settings, proposer.batches, [search.first]
     with search.evaluator.watch() as watch:
         for step in range(1, search.steps + 1):
-            entries = propose(step, beam)
+            entries = proposer.propose(step, beam)
             rows = (
                 search.task.validation
                 if settings.filter == "validation"
@@ -43,7 +53,8 @@ async def beam_search(search: Search, batches: Batches, propose: Propose) -> Non
                 if not settings.early_cancel:
                     await _score_all(search, step, beam, entries, rows)
                 upcoming = batches.batch(step + 1) if step < search.steps else ()
-                beam = await Race(search, step, beam, entries, rows).run(watch, upcoming)
+                foresee = partial(proposer.foresee, step + 1)
+                beam = await Race(search, step, beam, entries, rows, upcoming, foresee).run(watch)
             await search.record(step, beam, _accuracy(beam[0], rows))
 
 

@@ -84,7 +84,7 @@ class EditWriter:
             "sentence", question=row.question, answer=row.answer_text, evidence=evidence
         )
         reply = await search.ask(
-            "edits", step, (row.text, sample), [message], max_tokens=_SENTENCE_TOKENS, stop="\n", rank=rank
+            "edits", step, (row.text, sample), [message], max_tokens=_SENTENCE_TOKENS, stop=".\n", rank=rank
         )
         edit = read_sentence(reply, row, step) if reply is not None else None
         if reply is not None and not edit:

@@ -1,9 +1,10 @@
 """The paper's method: for each beam prompt's failures, M gradients and M rewrites of the whole prompt."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
+from ..engine.evaluator import Pair
 from ..engine.grader import Outcome
 from ..knowledge.compare import share_lost
 from ..tasks.replies import quote
@@ -19,34 +20,44 @@ from .search import Search
 _MOST_LOST = 0.5  # a rewrite that forgets more can win on a small window and erase the run's work
 
 
+_Diagnosis = tuple[list[Outcome], Alerts]
+
+
 async def kppo(search: Search) -> None:
-    batches, spawn = training_batches(search), search.caller.spawn
+    await beam_search(search, _Rewriter(search))
 
-    def propose(step: int, beam: Sequence[Candidate]) -> list[Entry]:
-        batch, entries = batches.batch(step), []
+
+class _Rewriter:
+    def __init__(self, search: Search) -> None:
+        self._search = search
+        self.batches = training_batches(search)
+
+    def propose(self, step: int, beam: Sequence[Candidate]) -> list[Entry]:
+        search, entries = self._search, []
         for place, parent in enumerate(beam):
-            diagnosis = spawn(diagnose(search, parent, batch, step))
-
-            async def proposal(
-                sample: int, place: int = place, diagnosis: asyncio.Task[_Diagnosis] = diagnosis
-            ) -> Candidate | None:
-                failures, alerts = await asyncio.shield(diagnosis)
-                if not failures:
-                    return None
-                analyses = await gradient(search, beam[place], failures, step, (place, sample))
-                if not analyses:
-                    return None
-                return await rewrite(
-                    search, beam[place], batch, failures, analyses, alerts, step, (place, sample)
-                )
-
-            entries += [Entry(place, spawn(proposal(sample))) for sample in range(search.settings.samples)]
+            diagnosis = search.caller.spawn(diagnose(search, parent, self.batches.batch(step), step))
+            for sample in range(search.settings.samples):
+                child = self._child(parent, diagnosis, step, (place, sample))
+                entries.append(Entry(place, search.caller.spawn(child)))
         return entries
 
-    await beam_search(search, batches, propose)
+    async def _child(
+        self, parent: Candidate, diagnosis: asyncio.Task[_Diagnosis], step: int, sample: object
+    ) -> Candidate | None:
+        search = self._search
+        failures, alerts = await asyncio.shield(diagnosis)
+        if not failures or not (analyses := await gradient(search, parent, failures, step, sample)):
+            return None
+        return await rewrite(
+            search, parent, self.batches.batch(step), failures, analyses, alerts, step, sample
+        )
 
-
-_Diagnosis = tuple[list[Outcome], Alerts]
+    def foresee(self, step: int, parent: Candidate, place: int) -> Iterable[tuple[Pair, int]]:
+        """The task model idles while the optimizer writes, so even outsiders get the next batch."""
+        is_outsider = place >= self._search.settings.beam_width
+        ahead = step if is_outsider else step + 1
+        rows = self.batches.batch(ahead) if ahead <= self._search.steps else ()
+        return (((parent.prompt, row), 1 + place) for row in rows)
 
 
 async def diagnose(search: Search, parent: Candidate, batch: Sequence[Example], step: int) -> _Diagnosis:

@@ -1,9 +1,11 @@
 """KPPO with edits in place of rewrites, proposed a fixed number of steps before they are judged."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from ..engine.evaluator import Pair
 from ..engine.grader import Outcome
 from ..engine.limiter import NOW, SOON
 from ..knowledge.edits import Edit, apply_edits, regroup
@@ -14,6 +16,10 @@ from .candidate import Candidate
 from .edit_writer import EditWriter
 from .race import Entry
 from .search import Search
+
+
+def _succeeded(task: asyncio.Task[Any]) -> bool:
+    return task.done() and not task.cancelled() and not task.exception()
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,8 +33,7 @@ class _Plan:
         return row in self.failed_rows()
 
     def failed_rows(self) -> list[Example]:
-        is_known = self.failures.done() and not self.failures.cancelled() and not self.failures.exception()
-        return [failure.example for failure in self.failures.result()] if is_known else []
+        return [failure.example for failure in self.failures.result()] if _succeeded(self.failures) else []
 
 
 class _Planner:
@@ -37,6 +42,7 @@ class _Planner:
         self.batches = training_batches(search)
         self._writer = EditWriter(search)
         self._plans: dict[int, list[_Plan]] = {}
+        self._drafts: dict[tuple[Candidate, asyncio.Task[list[Edit]]], Candidate | None] = {}
 
     def propose(self, step: int, beam: Sequence[Candidate]) -> list[Entry]:
         search = self._search
@@ -46,6 +52,9 @@ class _Planner:
                     self._plan(parent, place, ahead, step) for place, parent in enumerate(beam)
                 ]
         plans, entries = self._plans.pop(step), []
+        self._drafts = {
+            key: draft for key, draft in self._drafts.items() if any(key[1] in plan.samples for plan in plans)
+        }
         for place, parent in enumerate(beam):
             plan = plans[min(place, len(plans) - 1)]
             entries += [
@@ -64,21 +73,37 @@ class _Planner:
 
         return _Plan(failures, [self._spawn(write(sample)) for sample in range(search.settings.samples)])
 
+    def _apply(self, parent: Candidate, edits: asyncio.Task[list[Edit]]) -> Candidate | None:
+        if (parent, edits) not in self._drafts:
+            settings, tree = self._search.settings, apply_edits(parent.tree, edits.result())
+            if settings.prune and tree is not parent.tree:
+                tree = regroup(tree, settings.max_children, settings.max_imbalance)
+            self._drafts[parent, edits] = (
+                None if tree is parent.tree else self._search.draft(render(tree), tree)
+            )
+        return self._drafts[parent, edits]
+
     async def _child(
         self, parent: Candidate, plan: _Plan, edits: asyncio.Task[list[Edit]], step: int
     ) -> Candidate | None:
-        search, settings = self._search, self._search.settings
-        tree = apply_edits(parent.tree, await asyncio.shield(edits))
-        if tree is parent.tree:
+        await asyncio.shield(edits)
+        if not (draft := self._apply(parent, edits)):
             return None
-        if settings.prune:
-            tree = regroup(tree, settings.max_children, settings.max_imbalance)
-        batch = self.batches.batch(step)
-        return await search.admit(
-            render(tree), parent, step, batch=batch, failures=plan.failed_rows(), tree=tree
-        )
+        return await self._search.accept(draft, parent, step, self.batches.batch(step), plan.failed_rows())
+
+    def foresee(self, step: int, parent: Candidate, place: int) -> Iterator[tuple[Pair, int]]:
+        """The edits are written already, so a likely winner's children can be tried before it has won."""
+        settings, plans = self._search.settings, self._plans.get(step)
+        if not plans or place >= settings.beam_width:
+            return
+        plan = plans[min(place, len(plans) - 1)]
+        for sample, edits in enumerate(plan.samples):
+            if _succeeded(edits) and (draft := self._apply(parent, edits)):
+                for row in self.batches.window(step, settings.window):
+                    known = parent.prompt.outcomes.get(row)
+                    could_gain = known.score < 1 if known else row in plan
+                    yield (draft.prompt, row), 1 if could_gain else 2 + sample
 
 
 async def kppo_edits(search: Search) -> None:
-    planner = _Planner(search)
-    await beam_search(search, planner.batches, planner.propose)
+    await beam_search(search, _Planner(search))

@@ -8,6 +8,7 @@ import msgspec
 
 from ..errors import InputError
 from ..settings import Settings
+from ..tasks.task import Task
 from .search import Search
 
 
@@ -33,3 +34,5 @@ class Method:
     temperature: float = 1.0
     options: type[Options] = Options
     keeps_first_prompt: bool = False
+    calls_a_step: Callable[[Task, Settings], tuple[float, float]] = lambda *_: (0, 0)
+    """A baseline's task and optimizer calls, for the forecast of a dry run."""

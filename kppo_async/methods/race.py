@@ -5,8 +5,9 @@ outcome still to come can change the beam, so the result never depends on which 
 """
 
 import asyncio
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from ..engine.accountant import Purpose
 from ..engine.evaluator import Pair, Prompt, Watch
@@ -40,8 +41,12 @@ class _Runner:
         return self.candidate.prompt.key if self.candidate else self.entry.proposal
 
 
-Foresight = Callable[[Sequence[Candidate]], Iterable[Pair]]
-"""The pairs that the next step would ask first, given its beam."""
+class Foresight(Protocol):
+    def __call__(self, candidate: Candidate, place: int, /) -> Iterable[tuple[Pair, int]]:
+        """What later steps may ask if the candidate takes that place, each with how remote that is.
+
+        A place past the beam's end stands for an outsider.
+        """
 
 
 class Race:
@@ -52,16 +57,20 @@ class Race:
         parents: Sequence[Candidate],
         entries: Sequence[Entry],
         window: Sequence[Example],
+        upcoming: Sequence[Example],
+        foresee: Foresight,
     ) -> None:
+        self._upcoming, self._foresee = upcoming, foresee
         self._search, self._step, self._window = search, step, window
         self._parents, self._entries = parents, entries
         self._width = search.settings.beam_width
         self._parent_marks: list[Marks] = []
         self._out: set[int] = set()
 
-    async def run(self, watch: Watch, upcoming: Sequence[Example]) -> list[Candidate]:
-        """Leaves the watch wanting the new beam's outcomes on the upcoming rows."""
+    async def run(self, watch: Watch) -> list[Candidate]:
+        """Leaves the watch wanting what the next step will, for that step's race to take over."""
         purpose = Purpose("task", "evaluate", self._step)
+        inherited = dict(watch.wanted)
         for entry in self._entries:
             entry.proposal.add_done_callback(watch.wake)
         while True:
@@ -71,12 +80,23 @@ class Race:
             leaders = self._distinct(field)
             if self._is_decided(leaders):
                 break
-            watch.want(self._wishes(field, upcoming), purpose)
+            wishes = self._wishes(field)
+            if inherited and not all(runner.candidate for runner in field):  # its call may be under way
+                arrived = {candidate.prompt.key for candidate in self._arrived()}
+                wishes = {
+                    pair: rank for pair, rank in inherited.items() if pair[0].key not in arrived
+                } | wishes
+            watch.want(wishes, purpose)
             await watch.changed()
         beam = self._fill([runner.candidate for runner in leaders if runner.candidate])
-        watch.want({(each.prompt, row): SOON for each in beam for row in upcoming}, purpose)
+        ahead = [wish for place, each in enumerate(beam) for wish in self._ahead(each, place, is_safe=True)]
+        watch.want(dict(ahead), purpose)
         self._close(watch)
         return beam
+
+    def _arrived(self) -> list[Candidate]:
+        done = (entry.proposal.result() for entry in self._entries if entry.proposal.done())
+        return [candidate for candidate in done if candidate]
 
     def _field(self) -> list[_Runner]:
         """The candidates that may yet win, most hopeful first."""
@@ -127,7 +147,7 @@ class Race:
         parents = (self._parents[place] for place in sorted(range(len(totals)), key=totals.__getitem__))
         return [*winners, *(each for each in parents if each.prompt.key not in taken)][: self._width]
 
-    def _wishes(self, field: Sequence[_Runner], upcoming: Sequence[Example]) -> dict[Pair, Rank]:
+    def _wishes(self, field: Sequence[_Runner]) -> dict[Pair, Rank]:
         wishes: dict[Pair, Rank] = {}
         for parent, known in zip(self._parents, self._parent_marks, strict=True):
             wishes.update(
@@ -137,20 +157,34 @@ class Race:
             )
         arrived = [runner for runner in field if runner.candidate and not self._is_beaten(runner, field)]
         front = self._distinct(arrived)
+        untested = []
         for position, runner in enumerate(arrived):
             assert runner.candidate
             first, rest = self._open_rows(runner)
             later: Rank = NOW if not first and runner in front else (Urgency.MAYBE, position)
             wishes.update(((runner.candidate.prompt, row), NOW) for row in first)
             wishes.update(((runner.candidate.prompt, row), later) for row in rest)
-        if len(field) == len(arrived) or front:
-            for position, likely in enumerate(
-                self._fill([each.candidate for each in front if each.candidate])
-            ):
-                rank = SOON if self._is_safe(likely, field) else (Urgency.GUESS, position)
-                for row in upcoming:
-                    wishes.setdefault((likely.prompt, row), rank)
+            if first:
+                untested.append(runner.candidate)
+        likely = self._fill([runner.candidate for runner in front if runner.candidate])
+        places = {each: place for place, each in enumerate(likely) if each not in untested}
+        for position, runner in enumerate(arrived):
+            assert runner.candidate
+            places.setdefault(runner.candidate, self._width + position)
+        for candidate, place in places.items():
+            is_safe = place < self._width and self._is_safe(candidate, field)
+            for pair, rank in self._ahead(candidate, place, is_safe=is_safe):
+                wishes.setdefault(pair, rank)
         return wishes
+
+    def _ahead(self, candidate: Candidate, place: int, *, is_safe: bool) -> Iterator[tuple[Pair, Rank]]:
+        """Work for later steps: known work if the candidate is safely in the beam, and guesses."""
+        may_guess = self._search.settings.early_cancel and self._search.evaluator.limiter.rewards_guessing
+        if is_safe or (may_guess and place < self._width):
+            rank = SOON if is_safe else (Urgency.GUESS, 0)
+            yield from (((candidate.prompt, row), rank) for row in self._upcoming)
+        if may_guess and self._upcoming:
+            yield from ((pair, (Urgency.GUESS, remote)) for pair, remote in self._foresee(candidate, place))
 
     def _open_rows(self, runner: _Runner) -> tuple[list[Example], list[Example]]:
         """The rows still to ask: those where it could gain on its parent, and the rest."""
@@ -179,12 +213,9 @@ class Race:
         )
 
     def _close(self, watch: Watch) -> None:
-        prompts: list[Prompt | None] = []
+        prompts: list[Prompt | None] = [each.prompt for each in (*self._parents, *self._arrived())]
         for order, entry in enumerate(self._entries):
             entry.proposal.remove_done_callback(watch.wake)
-            if not entry.proposal.done():
-                entry.proposal.cancel()
-                prompts += [] if order in self._out else [None]
-            elif candidate := entry.proposal.result():
-                prompts.append(candidate.prompt)
-        self._search.evaluator.count_asked([*(each.prompt for each in self._parents), *prompts], self._window)
+            if entry.proposal.cancel() and order not in self._out:
+                prompts.append(None)
+        self._search.evaluator.count_asked(prompts, self._window)

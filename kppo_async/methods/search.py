@@ -4,6 +4,7 @@ import asyncio
 import random
 from collections import Counter
 from collections.abc import Coroutine, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, TypedDict, TypeVar, Unpack
 
 from ..engine.accountant import Purpose
@@ -12,7 +13,7 @@ from ..engine.evaluator import Evaluator
 from ..engine.limiter import NOW, Rank, Ticket
 from ..events import StepDone
 from ..knowledge.compare import holds_any, pasted_phrases
-from ..knowledge.tree import MAX_CHARS, Node, TreeLimitError, check_nesting
+from ..knowledge.tree import Node, TreeLimitError, check_nesting
 from ..models.base import Reply, Request
 from ..result import Step
 from ..settings import Settings
@@ -43,6 +44,10 @@ class Sampling(TypedDict, total=False):
     rank: Rank
 
 
+def first_prompt_of(task: Task) -> str:
+    return FIRST_PROMPT if task.first_prompt is None else task.first_prompt
+
+
 class Search:
     def __init__(self, task: Task, settings: Settings, caller: Caller, *, keep_first_prompt: bool) -> None:
         assert settings.steps is not None and settings.temperature is not None
@@ -50,7 +55,7 @@ class Search:
         self.steps, self.temperature = settings.steps, settings.temperature
         self.evaluator = Evaluator(task, settings, caller)
         self.templates = Templates(settings.templates)
-        text = FIRST_PROMPT if task.first_prompt is None else task.first_prompt
+        text = first_prompt_of(task)
         self.preamble = text if keep_first_prompt or task.first_prompt is not None else ""
         self.first = Candidate(self.evaluator.prompt(text), len(self.preamble))
         self.finalists = [self.first]
@@ -117,8 +122,11 @@ class Search:
         """The text of the reply to the first message that fits the context, or None if it is unusable."""
         for message in messages:
             reply = await self.sample(stage, step, sample, message, **options)
+            text = visible(reply.text)
+            if (stop := options.get("stop")) and stop in text:
+                return text.partition(stop)[0]  # the same whether or not the server stopped there
             if reply.finish == "stop":
-                return visible(reply.text)
+                return text
             if reply.finish != "overflow":
                 self.drop(step, "cut off" if reply.finish == "length" else "blocked by a content filter")
                 return None
@@ -141,30 +149,37 @@ class Search:
         *,
         batch: Sequence[Example] = (),
         failures: Sequence[Example] = (),
-        tree: Node | None = None,
     ) -> Candidate | None:
-        """Makes a candidate of the optimizer's text, less any pasted question, if it keeps the limits.
-
-        With `tree`, the body is that tree's text, and its notes have been checked already.
-        """
+        """Makes a candidate of the optimizer's text, less any pasted question, if it keeps the limits."""
         try:
-            if tree is None:
-                check_nesting(body)
-                body = _without_pastes(body.removeprefix(self.preamble), failures)
-            elif len(body) > MAX_CHARS:
-                raise TreeLimitError
+            check_nesting(body)
         except TreeLimitError:
             self.drop(step, "too long or too deeply nested")
             return None
-        if not body:
+        if not (body := _without_pastes(body.removeprefix(self.preamble), failures)):
             self.drop(step, "empty, or only pasted questions")
             return None
-        text = f"{self.preamble}\n\n{body}" if self.preamble else body
-        if (cap := self.settings.max_prompt_tokens) and not await self.fits(text, cap, step):
+        return await self.accept(self.draft(body), parent, step, batch, failures)
+
+    def draft(self, body: str, tree: Node | None = None) -> Candidate:
+        """A candidate that is not yet accepted, and has no place in the search."""
+        text = "\n\n".join(filter(None, (self.preamble, body)))
+        return Candidate(self.evaluator.prompt(text), len(self.preamble), _tree=tree)
+
+    async def accept(
+        self,
+        draft: Candidate,
+        parent: Candidate | None,
+        step: int,
+        batch: Sequence[Example],
+        failures: Sequence[Example],
+    ) -> Candidate | None:
+        cap = self.settings.max_prompt_tokens
+        if cap and not await self.fits(draft.text, cap, step):
             self.drop(step, "over max_prompt_tokens")
             return None
         self._steps_with_candidates.add(step)
-        return Candidate(self.evaluator.prompt(text), len(self.preamble), parent, step, batch, failures, tree)
+        return replace(draft, parent=parent, step=step, batch=batch, failures=failures)
 
     async def fits(self, text: str, tokens: int, step: int) -> bool:
         return len(text.encode()) <= tokens or await self.measure(text, step) <= tokens

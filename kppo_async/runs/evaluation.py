@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal
+from typing import Literal
 
 from ..engine.caller import open_caller
 from ..engine.evaluator import Evaluator
@@ -13,8 +13,7 @@ from ..events import Listener
 from ..models.base import Model
 from ..result import Accounts, Answer
 from ..settings import Budget, Settings
-from ..tasks.columns import Columns
-from ..tasks.rows import memory_source, read_examples
+from ..tasks.load import load_unsplit
 from ..tasks.task import Example, Metric, Task
 from .background import off_loop
 from .inputs import TaskSource, as_task, require_rows
@@ -29,11 +28,6 @@ class Evaluation:
     unreadable: int
     rows: list[tuple[Example, Answer]]
     tokens: Accounts
-
-
-def unsplit_rows(rows: Any) -> Task:
-    given, _ = read_examples({"test": memory_source("rows", rows)}, Columns())
-    return Task("rows", (), (), given["test"])
 
 
 async def evaluate(
@@ -53,7 +47,7 @@ async def evaluate(
         raise InputError(f"split must be train, validation or test, not {split!r}.")
     settings = settings or Settings()
     if not isinstance(task, Task | str | Path):
-        task, split = await off_loop(unsplit_rows, task), "test"
+        task, split = await off_loop(load_unsplit, task), "test"
     task = await as_task(task, settings.seed, instruction=instruction, metric=metric)
     require_rows(task, split)
     models = share(task_model), share(judge_model or task_model)

@@ -24,6 +24,7 @@ from ..result import (
     Tokens,
 )
 from ..settings import Budget
+from ..tasks.instruction import instruction_for
 from . import lineage
 from .final import choose, mean_score
 from .interval import paired_interval
@@ -44,7 +45,14 @@ def summarize(search: Search, budget: Budget, stop_reason: StopReason) -> Result
     initial, final, learned = (mean_score(each, task.test) for each in contenders)
     return Result(
         format=FORMAT,
-        task=TaskInfo(task.name, task.provenance, len(task.train), len(task.validation), len(task.test)),
+        task=TaskInfo(
+            task.name,
+            task.provenance,
+            len(task.train),
+            len(task.validation),
+            len(task.test),
+            instruction_for(task, task.test[0]),
+        ),
         settings=search.settings,
         budget=budget,
         stop_reason=stop_reason,

@@ -91,16 +91,19 @@ def task_from_rows(
     return _build(name, "the caller's data", sources, seed, columns or Columns(), kind, sizes or Sizes())
 
 
-def load_unsplit(file: str | Path, *, columns: Columns | None = None, kind: Kind | None = None) -> Task:
-    """A task for scoring only: every row of one file, in order, as its test split."""
-    path, columns = _existing(file), columns or Columns()
-    if path.is_dir():
-        raise DataError(f"{path} is a folder; name one file in it")
-    given, _ = read_examples({"test": file_source(path, columns)}, columns)
-    task = Task(
-        path.stem, (), (), without_explanations(given["test"]), provenance=f"Every row of {path.name}."
-    )
-    return _with_kind(task, kind)
+def load_unsplit(
+    rows: str | Path | Iterable[Row], *, columns: Columns | None = None, kind: Kind | None = None
+) -> Task:
+    """A task for scoring only: every row of one file, or in memory, in order, as its test split."""
+    columns = columns or Columns()
+    if isinstance(rows, str | Path):
+        if (isinstance(rows, str) and rows in BUILTIN_TASKS) or (path := _existing(rows)).is_dir():
+            raise DataError(f"{rows} has splits of its own; name one of them, or a single file")
+        name, source = path.stem, file_source(path, columns)
+    else:
+        name, source = "rows", memory_source("rows", rows)
+    given, _ = read_examples({"test": source}, columns)
+    return _with_kind(Task(name, (), (), without_explanations(given["test"]), provenance="Every row."), kind)
 
 
 def _build(

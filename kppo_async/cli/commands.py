@@ -1,0 +1,131 @@
+"""The commands and their options. What does the work is imported late, so that --help is quick."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from . import options
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="kppo-async")
+def cli() -> None:
+    """Finds what a language model does not know and writes it into its system prompt.
+
+    Try: kppo run demo
+    """
+
+
+@cli.command(cls=options.SectionedCommand)
+@click.argument("task")
+@click.option("--out", type=options.FOLDER, help="The run's folder.  [default: runs/TASK-METHOD]")
+@click.option("--dry-run", is_flag=True, help="Show the splits, a request and the expected cost, and stop.")
+@options.seed
+@options.config
+@options.task_model
+@options.optimizer_model
+@options.method
+@options.search
+@options.budget
+@options.data
+@options.own_data
+def run(**given: Any) -> None:
+    """Learn a prompt for TASK.
+
+    TASK is a built-in name, a data file, or a folder of train, validation and test files.
+    The same command again resumes.
+    """
+    from .run import run_command
+
+    run_command(given)
+
+
+@cli.command("eval", cls=options.SectionedCommand)
+@click.argument("task")
+@click.argument("prompts", nargs=-1, type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "--split",
+    type=click.Choice(["test", "validation", "train", "all"]),
+    default="test",
+    show_default=True,
+    help="As `run` splits TASK; or every row of a file.",
+)
+@click.option(
+    "--replies",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A .csv or .jsonl file for each row's reply.  [default: a new runs/eval-TASK-N.csv]",
+)
+@options.seed
+@options.config
+@options.task_model
+@options.optimizer_model
+@options.data
+@options.own_data
+def evaluate(**given: Any) -> None:
+    """Score prompts on TASK, and write each row's reply.
+
+    Each of PROMPTS is a text file or a run's folder. With none, the first prompt is scored.
+    """
+    from .use import eval_command
+
+    eval_command(given)
+
+
+@cli.command(cls=options.SectionedCommand)
+@click.argument("prompt", type=click.Path(exists=True, path_type=Path))
+@click.argument("question")
+@click.option("--instruction", help="What follows the question.  [default: the run's]")
+@options.config
+@options.task_model
+def ask(**given: Any) -> None:
+    """Put QUESTION to the model with and without PROMPT, a run's folder or a text file."""
+    from .use import ask_command
+
+    ask_command(given)
+
+
+@cli.command(cls=options.SectionedCommand)
+@click.argument("tasks", nargs=-1)
+@click.option(
+    "--out", type=options.FOLDER, default="runs/suite", show_default=True, help="The suite's folder."
+)
+@click.option(
+    "--methods",
+    metavar="A,B,...",
+    help="Methods and variants, such as base,kppo,kppo-prune.  [default: the paper's]",
+)
+@click.option("--seeds", metavar="A,B,...", default="0", show_default=True, help="One run for each.")
+@options.config
+@options.task_model
+@options.optimizer_model
+@options.search
+@options.budget
+@options.data
+def suite(**given: Any) -> int:
+    """Run tasks x methods x seeds, and write the paper's tables and figures.
+
+    With no TASKS, it runs the paper's 15. The same command again resumes.
+    """
+    from .suite import suite_command
+
+    return suite_command(given)
+
+
+@cli.command()
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+def report(folder: Path) -> None:
+    """Rebuild a run's report.html, or a suite's tables and figures."""
+    from .suite import report_command
+
+    report_command(folder)
+
+
+@cli.command()
+def tasks() -> None:
+    """List the built-in tasks."""
+    from ..tasks.load import BUILTIN_TASKS
+
+    width = max(map(len, BUILTIN_TASKS))
+    for name, description in BUILTIN_TASKS.items():
+        click.echo(f"{name:<{width}}  {description}")
