@@ -70,7 +70,7 @@ class _Optimizer:
 
 
 _REPLIES: dict[str, Callable[[_Optimizer], str]] = {
-    "opro_propose": lambda it: f"<prompt>{it.instruction()}</prompt>",
+    "opro_propose": lambda it: f"<prompt>{it.instruction()} {it.instruction()}</prompt>",
     "apo_gradient": lambda it: f"<reason>{it.reason()}</reason>",
     "apo_rewrite": lambda it: f"<prompt>\n{it.rewrite('gap')}\n</prompt>",
     "apo_paraphrase": _Optimizer.paraphrase,

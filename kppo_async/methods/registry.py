@@ -5,10 +5,10 @@ from dataclasses import replace
 from ..errors import InputError
 from ..settings import Settings
 from ..tasks.task import Task
-from .baselines.ampo import AmpoOptions, ampo
-from .baselines.apo import ApoOptions, apo
-from .baselines.opro import OproOptions, opro
-from .baselines.promptagent import PromptAgentOptions, promptagent
+from .baselines.ampo import AmpoOptions, ampo, ampo_calls
+from .baselines.apo import ApoOptions, apo, apo_calls
+from .baselines.opro import OproOptions, opro, opro_calls
+from .baselines.promptagent import PromptAgentOptions, promptagent, promptagent_calls
 from .kppo import kppo
 from .kppo_edits import kppo_edits
 from .method import Method, read_options
@@ -24,12 +24,12 @@ METHODS = {
     "kppo": Method(kppo, 60),
     "kppo-edits": Method(kppo_edits, 60, keeps_first_prompt=True),
     "base": Method(base, 0),
-    "opro": Method(opro, 200, options=OproOptions),
-    "apo": Method(apo, 6, 0.7, ApoOptions),
-    "apo-60": Method(apo, 60, 0.7, ApoOptions),
-    "ampo": Method(ampo, 5, options=AmpoOptions),
-    "promptagent": Method(promptagent, 12, options=PromptAgentOptions),
-    "promptagent-60": Method(promptagent, 60, options=PromptAgentOptions),
+    "opro": Method(opro, 200, options=OproOptions, calls_a_step=opro_calls),
+    "apo": Method(apo, 6, 0.7, ApoOptions, calls_a_step=apo_calls),
+    "apo-60": Method(apo, 60, 0.7, ApoOptions, calls_a_step=apo_calls),
+    "ampo": Method(ampo, 5, options=AmpoOptions, calls_a_step=ampo_calls),
+    "promptagent": Method(promptagent, 12, options=PromptAgentOptions, calls_a_step=promptagent_calls),
+    "promptagent-60": Method(promptagent, 60, options=PromptAgentOptions, calls_a_step=promptagent_calls),
 }
 
 

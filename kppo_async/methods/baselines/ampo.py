@@ -6,8 +6,9 @@ from functools import partial
 from itertools import islice
 
 from ...engine.grader import Outcome
+from ...settings import Settings
 from ...tasks.replies import blocks, quote
-from ...tasks.task import Example
+from ...tasks.task import Example, Task
 from ..candidate import Candidate
 from ..failures import failure_lists
 from ..method import Options, read_options
@@ -23,6 +24,12 @@ class AmpoOptions(Options, frozen=True):
     patterns: Count = 1
     patience: Count = 2
     train_rows: RowCount = 256
+
+
+def ampo_calls(task: Task, settings: Settings) -> tuple[float, float]:
+    options = read_options(AmpoOptions, settings)
+    rows = min(options.train_rows, len(task.train))
+    return rows + options.patterns * len(task.validation), 2 + options.patterns
 
 
 async def ampo(search: Search) -> None:

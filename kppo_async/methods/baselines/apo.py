@@ -7,8 +7,9 @@ from itertools import chain, count, islice
 from typing import Literal
 
 from ...engine.grader import Outcome
+from ...settings import Settings
 from ...tasks.replies import quote
-from ...tasks.task import Example
+from ...tasks.task import Example, Task
 from ..batches import endless_shuffles
 from ..candidate import Candidate
 from ..failures import failure_lists
@@ -53,6 +54,14 @@ class ApoOptions(Options, frozen=True):
     @property
     def budget(self) -> int:
         return self.pulls * self.pull_prompts * self.pull_rows
+
+
+def apo_calls(task: Task, settings: Settings) -> tuple[float, float]:
+    options, rows = read_options(ApoOptions, settings), len(task.train)
+    selection = min(options.budget, options.beam * (1 + options.successors) * rows)
+    filtering = 2 * options.successors * _FILTER_ROWS * options.filter_on_errors
+    writing = 2 * options.groups + (options.groups + 1) * options.paraphrases
+    return options.beam * (min(options.minibatch, rows) + filtering) + selection, options.beam * writing
 
 
 async def apo(search: Search) -> None:

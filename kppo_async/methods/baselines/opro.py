@@ -6,8 +6,9 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta
 
+from ...settings import Settings
 from ...tasks.replies import quote
-from ...tasks.task import Example
+from ...tasks.task import Example, Task
 from ..candidate import Candidate
 from ..method import Options, read_options
 from ..search import Search
@@ -28,6 +29,11 @@ class OproOptions(Options, frozen=True):
 class Scored(NamedTuple):
     candidate: Candidate
     score: float
+
+
+def opro_calls(task: Task, settings: Settings) -> tuple[float, float]:
+    instructions = read_options(OproOptions, settings).instructions
+    return instructions * len(task.validation), instructions
 
 
 async def opro(search: Search) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, count
 
 from ...engine.grader import Outcome
+from ...settings import Settings
 from ...tasks.replies import quote
-from ...tasks.task import Example
+from ...tasks.task import Example, Task
 from ..batches import Batches
 from ..beam import find_failures
 from ..candidate import Candidate
@@ -17,6 +18,7 @@ from ..templating import Message
 from .common import UNFIT, Count, CountOrZero, Weight, ask_for_prompt, rows_of, score
 from .mcts import Node, Tree
 
+_TYPICAL_EXPANSIONS = 2
 _Children = list[tuple[Candidate, float]]
 
 
@@ -28,6 +30,14 @@ class PromptAgentOptions(Options, frozen=True):
     batch_size: Count = 5
     prompts_per_batch: Count = 1
     spare_batches: CountOrZero = 30
+
+
+def promptagent_calls(task: Task, settings: Settings) -> tuple[float, float]:
+    """A guess, as an iteration expands from no node to one at each depth."""
+    options = read_options(PromptAgentOptions, settings)
+    batches = options.batches * min(_TYPICAL_EXPANSIONS, options.depth_limit)
+    rows = options.batch_size + options.prompts_per_batch * len(task.validation)
+    return batches * rows, batches * (1 + options.prompts_per_batch)
 
 
 async def promptagent(search: Search) -> None:

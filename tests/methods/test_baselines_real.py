@@ -1,0 +1,50 @@
+"""Each baseline on a real model, at a size fit for two cores. Run with -s to see the results."""
+
+import asyncio
+from collections import Counter
+from dataclasses import replace
+from importlib.util import find_spec
+
+import pytest
+
+import kppo_async
+from kppo_async.tasks.demo import demo_task
+
+pytestmark = [
+    pytest.mark.real,
+    pytest.mark.slow,
+    pytest.mark.skipif(not (find_spec("vllm") or find_spec("transformers")), reason="needs a local back end"),
+]
+
+RUNS = {
+    "opro": (2, {"instructions": 2, "examples": 2}, "propose"),
+    "apo": (1, {"minibatch": 4, "groups": 2, "errors": 1, "paraphrases": 1, "pull_rows": 1}, "gradient"),
+    "ampo": (2, {"failures": 2}, "analyze"),
+    "promptagent": (1, {"depth_limit": 1, "batch_size": 1}, "feedback"),
+}
+
+
+async def test_each_baseline_runs_on_a_real_model():
+    demo = demo_task()
+    task = replace(demo, train=demo.train[:4], validation=demo.validation[:4], test=demo.test[:4])
+    small = kppo_async.Settings(task_max_tokens=16, optimizer_max_tokens=160)
+    async with kppo_async.open_model("HuggingFaceTB/SmolLM2-360M-Instruct") as model:
+        results = await asyncio.gather(
+            *(
+                kppo_async.optimize(
+                    task,
+                    task_model=model,
+                    settings=replace(small, method=method, steps=steps, method_options=options),
+                )
+                for method, (steps, options, _) in RUNS.items()
+            )
+        )
+    for (method, (_, _, first_stage)), result in zip(RUNS.items(), results, strict=True):
+        calls = Counter()
+        for line in result.tokens.ledger:
+            calls[line.stage] += line.calls
+        print(method, f"{result.seconds:.0f} s", result.stop_reason, dict(calls), result.dropped)
+        print("   ", result.test.initial, result.test.final, repr(result.prompt))
+        assert calls[first_stage] and result.history
+        assert result.test.final is not None
+        assert result.dropped or calls["evaluate"] >= len(task.validation)  # no proposal vanishes in silence
