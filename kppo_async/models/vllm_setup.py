@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from kppo_async.errors import InputError
+
 
 def rank_of(system: str, ranks: int) -> int | None:
     """Each data-parallel rank has its own prefix cache, so one system text always goes to one rank."""
@@ -23,11 +25,17 @@ def engine_arguments(options: Mapping[str, Any], *, cpu: bool) -> dict[str, Any]
         "use_tqdm_on_load": False,
     }
     if cpu:
+        if _uses_ray(options):  # vLLM would start a Ray cluster first, and only then say so
+            raise InputError("vLLM's CPU build does not support Ray: leave that option out")
         # Compiling takes minutes, and the usual block of 128 tokens would leave short prompts uncached.
         defaults |= {"enforce_eager": True, "block_size": 32}
         if "gpu_memory_utilization" not in options:
             defaults["kv_cache_memory_bytes"] = 4 * 2**30  # in place of 92% of the machine's memory
     return defaults | dict(options)
+
+
+def _uses_ray(arguments: Mapping[str, Any]) -> bool:
+    return "ray" in (arguments.get("distributed_executor_backend"), arguments.get("data_parallel_backend"))
 
 
 @contextmanager
@@ -42,8 +50,7 @@ def starting_environment(arguments: Mapping[str, Any], *, cpu: bool) -> Iterator
         "PYTHONWARNINGS": "ignore",
         "TORCH_CPP_LOG_LEVEL": "ERROR",
     }
-    executors = (arguments.get("distributed_executor_backend"), arguments.get("data_parallel_backend"))
-    if "ray" not in executors and not {"nnodes", "data_parallel_address"} & arguments.keys():
+    if not _uses_ray(arguments) and not {"nnodes", "data_parallel_address"} & arguments.keys():
         wanted["VLLM_HOST_IP"] = "127.0.0.1"  # one node needs only loopback
     if cpu and (os.cpu_count() or 1) <= 4:
         wanted["VLLM_CPU_NUM_OF_RESERVED_CPU"] = "0"  # too few cores to keep one from the model

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from kppo_async.errors import InputError
 from kppo_async.models.vllm_log import EngineLog
 from kppo_async.models.vllm_setup import engine_arguments, rank_of, starting_environment, stopped_if_we_die
 
@@ -19,6 +20,13 @@ def test_options_win_over_defaults_and_cpu_defaults_stay_off_gpus():
     assert not {"enforce_eager", "block_size", "kv_cache_memory_bytes"} & gpu.keys()
     assert "kv_cache_memory_bytes" in engine_arguments({}, cpu=True)
     assert "kv_cache_memory_bytes" not in engine_arguments({"gpu_memory_utilization": 0.5}, cpu=True)
+
+
+def test_ray_is_passed_on_for_gpus_and_refused_on_a_cpu():
+    ray = {"distributed_executor_backend": "ray"}
+    assert ray.items() <= engine_arguments(ray, cpu=False).items()
+    with pytest.raises(InputError, match="does not support Ray"):
+        engine_arguments(ray, cpu=True)
 
 
 def test_a_system_text_has_one_rank_in_every_process():
