@@ -111,8 +111,8 @@ def test_the_filter_keeps_the_successor_that_mends_most_errors():
         return f"<answer>{TASK.train[trial(request)].answer if is_right else '?'}</answer>"
 
     options = {"groups": 2, "paraphrases": 0, "successors": 1, "filter_on_errors": "true"}
-    for seed in range(4):
-        run = Run("apo", 1, options, answer=answer, advise=in_turn("Mends 2", "Mends 15"), seed=seed)
+    for texts in (("Mends 2", "Mends 15"), ("Mends 15", "Mends 2")):
+        run = Run("apo", 1, options, answer=answer, advise=in_turn(*texts))
         assert run.steps == [(0.75, ("Mends 15",))]
 
 

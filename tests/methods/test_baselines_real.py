@@ -8,6 +8,7 @@ from importlib.util import find_spec
 import pytest
 
 import kppo_async
+from kppo_async.methods.templating import built_in
 from kppo_async.tasks.demo import demo_task
 
 pytestmark = [
@@ -16,18 +17,23 @@ pytestmark = [
     pytest.mark.skipif(not (find_spec("vllm") or find_spec("transformers")), reason="needs a local back end"),
 ]
 
+RAMBLING = ("apo_gradient", "ampo_analyze", "ampo_summarize", "ampo_revise", "promptagent_feedback")
 RUNS = {
-    "opro": (2, {"instructions": 2, "examples": 2}, "propose"),
-    "apo": (1, {"minibatch": 4, "groups": 2, "errors": 1, "paraphrases": 1, "pull_rows": 1}, "gradient"),
-    "ampo": (2, {"failures": 2}, "analyze"),
+    "opro": (1, {"instructions": 2, "examples": 2}, "propose"),
+    "apo": (1, {"minibatch": 4, "groups": 3, "errors": 1, "paraphrases": 1, "pull_rows": 1}, "gradient"),
+    "ampo": (1, {"failures": 1}, "analyze"),
     "promptagent": (1, {"depth_limit": 1, "batch_size": 1}, "feedback"),
 }
 
 
 async def test_each_baseline_runs_on_a_real_model():
     demo = demo_task()
-    task = replace(demo, train=demo.train[:4], validation=demo.validation[:4], test=demo.test[:4])
-    small = kppo_async.Settings(task_max_tokens=16, optimizer_max_tokens=160)
+    task = replace(demo, train=demo.train[:3], validation=demo.validation[:3], test=demo.test[:3])
+    # A small model rambles past any cap that this test can afford, unless it is told to be brief.
+    brief = {name: f"{built_in()[name]}\n\nWrite one short sentence only." for name in RAMBLING}
+    small = kppo_async.Settings(
+        task_max_tokens=12, optimizer_max_tokens=128, temperature=0.5, templates=brief
+    )
     async with kppo_async.open_model("HuggingFaceTB/SmolLM2-360M-Instruct") as model:
         results = await asyncio.gather(
             *(

@@ -92,6 +92,7 @@ def test_ampo_orders_patterns_by_importance():
         '<pattern importance="9">echo</pattern><pattern importance="2">d</pattern><pattern>a</pattern>'
     )
     assert by_importance(reply, "pattern", "echo".__eq__) == ["c", "a", "d", "b"]
+    assert by_importance("No tags.", "pattern", "echo".__eq__) == ["No tags."]
 
 
 def tree(rewards, depth_limit=8, min_depth=2, exploration=2.5):

@@ -7,7 +7,7 @@ from itertools import islice
 
 from ...engine.grader import Outcome
 from ...settings import Settings
-from ...tasks.replies import blocks, quote
+from ...tasks.replies import Block, blocks, quote
 from ...tasks.task import Example, Task
 from ..candidate import Candidate
 from ..failures import failure_lists
@@ -105,9 +105,9 @@ async def _find_patterns(
 
 
 def by_importance(reply: str, tag: str, is_echo: Callable[[str], bool]) -> list[str]:
-    """The distinct tagged texts, by the number in their tag. Ties keep the reply's order."""
+    """The distinct tagged texts, by their tag's number and then in order. A reply with no tag is one text."""
     importance: dict[str, float] = {}
-    for block in islice(blocks(reply, tag), _MOST_BLOCKS):
+    for block in list(islice(blocks(reply, tag), _MOST_BLOCKS)) or [Block(reply)]:
         if not is_echo(block.text):
             number = _NUMBER.search(block.attributes)
             importance.setdefault(block.text, float(number[0]) if number else 0.0)
