@@ -135,12 +135,11 @@ async def measure(args: argparse.Namespace) -> dict[str, Tally]:
     if kind == "TransformersEngine" and "generate" in args.compare:
         from kppo_async.models.transformers_engine import Options, load_model
 
-        generate = partial(
-            asyncio.to_thread, plain_generate, *load_model(backend.traits.name, Options(**options))
-        )
+        plain, tokenizer = load_model(backend.traits.name, Options(**options))
+        generate = partial(plain_generate, plain, tokenizer)
         batches = [list(map(backend.chat.tokens, same)) for _, same in groupby(requests, lambda r: r.system)]
-        await generate([[batches[0][0][-32:]]], 4)
-        await tallies["plain generate"].time(partial(generate, batches, args.output_tokens))
+        generate([[batches[0][0][-32:]]], 4)
+        await tallies["plain generate"].time(lambda: asyncio.to_thread(generate, batches, args.output_tokens))
     return tallies
 
 
