@@ -18,12 +18,12 @@ pytestmark = [
 ]
 
 RAMBLING = ("apo_gradient", "ampo_analyze", "ampo_summarize", "ampo_revise", "promptagent_feedback")
-RUNS = {
-    "opro": (1, {"instructions": 2, "examples": 2}, "propose"),
-    "apo": (1, {"minibatch": 4, "groups": 3, "errors": 1, "paraphrases": 1, "pull_rows": 1}, "gradient"),
-    "ampo": (1, {"failures": 1}, "analyze"),
-    "promptagent": (1, {"depth_limit": 1, "batch_size": 1}, "feedback"),
-}
+RUNS = [
+    ("opro", 0, {"instructions": 2, "examples": 2}, "propose"),
+    ("apo", 0, {"minibatch": 4, "groups": 3, "errors": 1, "paraphrases": 1, "pull_rows": 1}, "gradient"),
+    *(("ampo", seed, {"failures": 1}, "analyze") for seed in range(3)),  # it makes only one proposal a step
+    ("promptagent", 0, {"depth_limit": 1, "batch_size": 1}, "feedback"),
+]
 
 
 async def test_each_baseline_runs_on_a_real_model():
@@ -40,12 +40,12 @@ async def test_each_baseline_runs_on_a_real_model():
                 kppo_async.optimize(
                     task,
                     task_model=model,
-                    settings=replace(small, method=method, steps=steps, method_options=options),
+                    settings=replace(small, method=method, steps=1, seed=seed, method_options=options),
                 )
-                for method, (steps, options, _) in RUNS.items()
+                for method, seed, options, _ in RUNS
             )
         )
-    for (method, (_, _, first_stage)), result in zip(RUNS.items(), results, strict=True):
+    for (method, _, _, first_stage), result in zip(RUNS, results, strict=True):
         calls = Counter()
         for line in result.tokens.ledger:
             calls[line.stage] += line.calls
