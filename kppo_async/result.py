@@ -133,7 +133,7 @@ class Note:
     text: str
     step: int
     source: Source | None
-    """Known for an edit. For a rewrite, the failure of that step that shares most words with the note."""
+    """Of the failures that the optimizer saw at once, the one that shares most words with the note."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -108,7 +108,7 @@ data = _group(
     ),
     (
         "--similar-to",
-        "Built-in tasks train on rows like the validation and test questions (the paper's way), or like the validation questions only.",
+        "Built-in tasks train on rows like all evaluation questions (the paper's way), or validation's only.",
         {"type": click.Choice(["evaluation", "validation"]), "default": "evaluation"},
     ),
 )
@@ -130,7 +130,7 @@ own_data = _group(
     ),
     (
         "--kind",
-        "Score rows without choices by match, over a label set, or by the optimizer as judge. Inferred if left out.",
+        "Score rows without choices by match, by label, or by the optimizer as judge. Else inferred.",
         {"type": click.Choice(["short", "label", "judged"])},
     ),
     ("--metric", "Your own scoring: function(example, reply) gives 0 to 1.", {"metavar": "FILE.py:FUNCTION"}),
@@ -166,7 +166,7 @@ task_model = _group(
     "Models",
     *_model(
         "task",
-        "The model to improve: a Hugging Face id, a folder, or PROVIDER:NAME (deepseek, openai, openrouter, ollama).",
+        "The model to improve: a Hugging Face id, a folder, or deepseek:, openai:, openrouter:, ollama:NAME.",
     ),
     _setting("--task-max-tokens", "The longest reply."),
     (
@@ -205,7 +205,7 @@ method = _group(
     "Search",
     (
         "--method",
-        "kppo, kppo-edits, base, opro, apo, apo-60, ampo, promptagent or promptagent-60. Left out, the task decides.",
+        "kppo, kppo-edits, base, opro, apo, apo-60, ampo, promptagent or promptagent-60. Else the task's own.",
         {"metavar": "NAME"},
     ),
     ("--prune", "Keep the note tree within C and F.", {"is_flag": True}),

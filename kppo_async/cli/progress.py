@@ -92,9 +92,8 @@ class RunProgress:
         if self._spent:
             old, new = self._spent[0], self._spent[-1]
             if new.seconds > old.seconds:
-                parts.append(
-                    f"{(new.completion_tokens - old.completion_tokens) / (new.seconds - old.seconds):,.0f} tokens/s"
-                )
+                rate = (new.completion_tokens - old.completion_tokens) / (new.seconds - old.seconds)
+                parts.append(f"{rate:,.0f} tokens/s")
             if new.cached_tokens is not None and new.prompt_tokens:
                 parts.append(f"{new.cached_tokens / new.prompt_tokens:.0%} cached")
             if new.cost:

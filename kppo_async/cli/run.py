@@ -49,7 +49,7 @@ async def _run(given: Given, task: Task, settings: Settings, budget: Budget, out
     traits = expected_traits(given)
     require_prices(budget, {"task": traits[0].price, "optimizer": traits[1].price})
     is_named = all(given[f"{role}_model"] or not given[f"{role}_url"] for role in ("task", "optimizer"))
-    if is_named and out.exists():
+    if is_named:
         async with folder.claim(out, task, settings, *(each.name for each in traits)):
             if result := folder.finished_result(out, settings, budget):
                 click.echo(f"{out} holds this run, finished. More --steps would extend it.", err=True)
@@ -94,12 +94,13 @@ def _summary(result: Result, out: Path) -> str:
 def _dry_run(given: Given, task: Task, settings: Settings) -> str:
     request = task_request(task, settings, first_prompt_of(task), task.train[0])
     lines = [
-        f"{task.name}: {len(task.train):,} train, {len(task.validation):,} validation and {len(task.test):,} test rows.",
+        f"{task.name}: {len(task.train):,} train, {len(task.validation):,} validation "
+        f"and {len(task.test):,} test rows.",
         task.provenance,
         "",
         f"--- system\n{request.system}\n--- user\n{request.user}\n--- right answer\n{task.train[0].answer}",
         "",
-        f"A rough forecast for {settings.method} over {settings.steps} steps, before caching and early cancel:",
+        f"A rough forecast for {settings.steps} steps of {settings.method}, with no call spared or cached:",
     ]
     for role, traits, usage in zip(
         ("task", "optimizer"), expected_traits(given), forecast(task, settings), strict=True

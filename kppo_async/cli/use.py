@@ -12,9 +12,9 @@ import orjson
 from ..errors import InputError, ModelError
 from ..methods.search import FIRST_PROMPT, first_prompt_of
 from ..models.base import Reply, Request
-from ..report.csv_file import write_csv
+from ..report.tables import write_csv
 from ..result import Result, load_result
-from ..runs.evaluation import Evaluation, evaluate
+from ..runs.evaluation import Evaluation, Split, evaluate
 from ..runs.folder import PROMPT, write_atomically
 from ..runs.interval import paired_interval
 from ..tasks.replies import visible
@@ -74,7 +74,7 @@ def eval_command(given: Given) -> None:
 
 
 async def _score(given: Given, task: Task, prompts: Sequence[str]) -> list[Evaluation]:
-    split = "test" if given["split"] == "all" else given["split"]
+    split: Split = "test" if given["split"] == "all" else given["split"]
     async with open_models(given) as (task_model, judge_model):
         with closing(Status()) as status:
             return [

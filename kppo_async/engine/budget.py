@@ -42,7 +42,7 @@ class Meter:
         self._row = {"max_tokens": 0.0, "max_cost": 0.0, "max_seconds": 0.0}
         self._judging = dict(self._row)
         self._rows = 0
-        self._busy_seconds = self._busy_until = 0.0
+        self._busy_seconds = self._busy_until = self._slowest = 0.0
 
     @property
     def seconds(self) -> float:
@@ -57,6 +57,7 @@ class Meter:
             return
         self._busy_seconds += max(0.0, ended - max(started, self._busy_until))
         self._busy_until = max(ended, self._busy_until)
+        self._slowest = max(self._slowest * (1 - _RECENT / 5), ended - started)
         self._rows += purpose.role == "task"
         self._row["max_seconds"] = self._busy_seconds / max(self._rows, 1)
         price = self._accountant.prices[purpose.role]
@@ -79,5 +80,7 @@ class Meter:
 
     def _check(self, limit: Limit, spent: float, allowed: float) -> None:
         reserve = _MARGIN * self.reserved_rows * (self._row[limit] + self._judging[limit])
+        if limit == "max_seconds" and self.reserved_rows:
+            reserve += 2 * self._slowest  # validation and test each wait for their slowest reply
         if spent + min(reserve, _LARGEST_RESERVE * allowed) >= allowed:
             raise BudgetReached(limit)

@@ -9,7 +9,7 @@ from itertools import count
 from ..models.base import Traits
 
 _SMOOTHING = 0.05
-_FORGETTING = 0.9999  # a call, so that estimates follow a server that changes
+_FORGETTING = 0.9999  # a call, so that the estimate follows a server that slows
 _SPARE_FACTOR = 1.1  # a little past the capacity, or a larger one would never be found
 _NEEDED_FACTOR = 8  # batching engines keep gaining throughput long after each stream has slowed
 _QUICK_CALL = 0.05  # seconds; against a model this quick, a guess costs us more time than it saves
@@ -64,7 +64,7 @@ class Capacity:
         self._load = self._load * keep + load
         if self._seconds > 0:
             pace = self._seconds / self._tokens
-            self._best_pace = min(self._best_pace / _FORGETTING, pace)
+            self._best_pace = min(self._best_pace, pace)
             served = self._load / self._seconds * self._best_pace / pace
             self.streams = max(self.streams * _FORGETTING, served)
 

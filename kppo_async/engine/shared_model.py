@@ -9,7 +9,8 @@ from tenacity import (
     RetryCallState,
     retry_if_exception_type,
     stop_after_attempt,
-    wait_exponential_jitter,
+    wait_exponential,
+    wait_random,
 )
 
 from ..errors import InputError, ModelError, TransientError
@@ -18,7 +19,7 @@ from .limiter import Limiter, Ticket
 
 MAX_ATTEMPTS = 25  # about ten minutes of outage
 MAX_RETRY_AFTER = 120.0
-_backoff = wait_exponential_jitter(initial=0.25, max=30, jitter=0.25)
+_backoff = wait_exponential(multiplier=0.25, max=30) + wait_random(0, 0.25)
 
 Send = Callable[[], Awaitable[Reply]]
 

@@ -1,5 +1,6 @@
 """Tells the optimizer where a prompt has outgrown its limits."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..knowledge.violations import Violation, find_violations
@@ -17,19 +18,30 @@ class Alerts(NamedTuple):
 
 
 async def alerts_for(search: Search, candidate: Candidate, step: int) -> Alerts:
-    settings, lines, share = search.settings, [], 0.0
+    settings, violations, tokens = search.settings, [], None
     if settings.prune:
         violations = find_violations(candidate.tree, settings.max_children, settings.max_imbalance)
-        lines = [_describe(search, violation) for violation in violations]
-        for violation in violations:
-            allowed = min(settings.max_children, settings.max_imbalance * violation.branching_factor)
-            notes = len(violation.topic.notes()) / len(candidate.tree.notes())
-            share += notes * (1 - allowed / violation.degree)
     if (cap := settings.max_prompt_tokens) and not await search.fits(
         candidate.text, int(_NEARLY_FULL * cap), step
     ):
         tokens = await search.measure(candidate.text, step)
-        lines.append(search.templates.fill("length_alert", tokens=tokens, max_tokens=cap))
+    return word_alerts(search, candidate, violations, tokens)
+
+
+def word_alerts(
+    search: Search, candidate: Candidate, violations: Sequence[Violation], tokens: float | None = None
+) -> Alerts:
+    """`tokens` is the prompt's length, if that is near its cap."""
+    settings, share = search.settings, 0.0
+    lines = [_describe(search, violation) for violation in violations]
+    for violation in violations:
+        allowed = min(settings.max_children, settings.max_imbalance * violation.branching_factor)
+        notes = len(violation.topic.notes()) / len(candidate.tree.notes())
+        share += notes * (1 - allowed / violation.degree)
+    if tokens:
+        lines.append(
+            search.templates.fill("length_alert", tokens=tokens, max_tokens=settings.max_prompt_tokens)
+        )
         share += 1 - _NEARLY_FULL
     if not lines:
         return Alerts()

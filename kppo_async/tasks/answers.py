@@ -21,6 +21,7 @@ _LETTERED = re.compile(
     re.DOTALL,
 )
 _ANOTHER_LETTER = re.compile(r"(?:[,/&+]|or\b|and\b)? ?\(?[A-Z](?:[.),]|$| or\b| and\b)")
+_MARKED_LETTER = re.compile(r"\b([A-Z])[.)]")
 _REASON = re.compile(r"(?:[-–—(:]|(?:because|since|as|which|is (?:the )?(?:correct|right))\b)")
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[DMS][rt]\.)\s+|\n+|(?<=。)")
 _DOUBT = frozenset(words("not no never neither nor t or except maybe perhaps possibly 不 或"))
@@ -107,11 +108,16 @@ def read_option(reply: str, options: tuple[str, ...], *, lettered: bool) -> int 
         return None
     if picks and (index := picks[0] if picks[0] is not None else picks[-1]) is not None:
         return index
-    return _only_one_named(reply, options)
+    index = _only_one_named(reply, options)
+    marked = (
+        set(_MARKED_LETTER.findall(reply[:_READ_CHARS])) & set(LETTERS[: len(options)]) if lettered else set()
+    )
+    return index if index is None or marked <= {LETTERS[index : index + 1]} else None
 
 
 def read_short(reply: str) -> str | None:
-    return next(_claims(reply), reply[:_READ_CHARS]).strip() or None
+    has_tags = next(blocks(reply, "answer"), None)
+    return next(_claims(reply), "" if has_tags else reply[:_READ_CHARS]).strip() or None
 
 
 def states(claim: str, accepted: Sequence[str], question: str) -> bool:
