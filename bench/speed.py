@@ -44,24 +44,20 @@ class Timed:
         return self.run.seconds * self.speed
 
 
-def _runner(name: str, settings: Settings) -> Callable[[Job], Run]:
+def _runner(name: str) -> Callable[[Job], Run]:
     if name in OURS:
         return partial(run_ours, method=name)
     if name == "mipro":
-        from .peers.mipro_runner import run_mipro
+        from .peers.mipro_runner import best_mipro
 
-        return run_mipro
-    from .peers.gepa_runner import run_gepa
+        return best_mipro
+    from .peers.gepa_runner import best_gepa, run_gepa
 
-    if name == "gepa":
-        return run_gepa
-    # As many proposals at once as KPPO makes, from as many rows.
-    shape = settings.beam_width, settings.samples
-    return partial(run_gepa, parallel=shape, reflection_minibatch_size=settings.batch_size)
+    return run_gepa if name == "gepa" else best_gepa
 
 
 def over_http(name: str, job: Job, speed: float) -> Timed:
-    runner = _runner(name, job.settings)
+    runner = _runner(name)
     speed *= _SEQUENTIAL_BOOST if name == "sequential" else 1
     with simulated_server(speed=speed) as url:
         server, client = server_stats(url)["cpu_seconds"], time.process_time()
@@ -153,7 +149,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--speed", type=float, default=10, help="time scale; it magnifies CPU time too")
     parser.add_argument("--virtual", action="store_true", help="our methods alone, on a virtual clock")
     parser.add_argument("--steps", type=int, default=60)
-    parser.add_argument("--target", type=float, default=0.7, help="the test accuracy to time the way to")
+    parser.add_argument("--target", type=float, default=0.65, help="the test accuracy to time the way to")
     parser.add_argument("--picture", type=Path, default=Path("bench-results/speed.png"))
     args = parser.parse_args(argv)
     names = list(dict.fromkeys(args.only or (OURS if args.virtual else OURS + PEERS)))

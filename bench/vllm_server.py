@@ -14,8 +14,12 @@ from urllib.request import ProxyHandler, Request, build_opener
 from kppo_async.errors import ModelError
 
 _STARTING_SECONDS = 600
-CPU_ARGUMENTS = ("--enforce-eager", "--dtype", "bfloat16", "--block-size", "32")
-"""Compiling for a CPU takes minutes, and its usual block of 128 tokens leaves short prompts uncached."""
+CPU_ARGUMENTS = (
+    *("--enforce-eager", "--dtype", "bfloat16"),  # compiling takes minutes
+    *("--block-size", "32"),  # the usual 128 tokens would leave short prompts uncached
+    # On a CPU, vLLM 0.32 dies when it splits the prompt of a request that samples with a seed.
+    *("--no-enable-chunked-prefill", "--max-model-len", "8192", "--max-num-batched-tokens", "8192"),
+)
 _ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": "127.0.0.1",

@@ -105,8 +105,9 @@ class Client:
             for reply in replies
         ]
 
-    def advise(self, chats: Iterable[Messages], max_tokens: int, temperature: float) -> list[str]:
-        limits = Request("", "", max_tokens, temperature)
+    def advise(self, chats: Iterable[Messages], max_tokens: int) -> list[str]:
+        # Both peers expect a temperature of 1, at which a small model loses the facts.
+        limits = Request("", "", max_tokens, 0.3 if self._job.small_optimizer else 1.0)
         calls = [(each, replace(limits, seed=next(self._seeds))) for each in chats]
         return [visible(reply.text) for reply in self._ask(self._job.optimizer_model, calls, "optimizer")]
 

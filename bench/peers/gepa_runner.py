@@ -16,6 +16,8 @@ from ..job import Job, Program, Run
 from .client import Client, Messages, running
 
 _PART = "system_prompt"
+_SMALL_TEMPLATE = "<curr_param>\n\n<side_info>\n\nList every fact above, one short sentence each."
+"""Given GEPA's own template, a 360M model writes about the template and states no fact."""
 _FREE_CALLS = 20
 """Ends a run in which nearly every answer is remembered: at most this many metric calls for each real one."""
 
@@ -24,7 +26,7 @@ class _Adapter:
     propose_new_texts = None
 
     def __init__(self, job: Job, client: Client) -> None:
-        self._task, self._client = job.task, client
+        self._task, self._client, self._is_brief = job.task, client, job.small_optimizer
         self._replies: dict[tuple[str, Example], str] = {}
 
     def evaluate(self, batch: list[Example], candidate: dict[str, str], capture_traces: bool = False) -> Any:
@@ -42,7 +44,9 @@ class _Adapter:
         replies = [self._replies[prompt, row] for row in rows]
         scores = [grade(self._task, row, reply).score for row, reply in zip(rows, replies, strict=True)]
         records = [
-            {
+            {"Question": row.question, "Answer": row.answer_text}
+            if self._is_brief
+            else {
                 "Inputs": user_message(self._task, row),
                 "Generated Outputs": reply,
                 "Feedback": _feedback(row, score),
@@ -73,7 +77,7 @@ class _Reflector:
 
     def batch_complete(self, chats: list[Messages]) -> list[str]:
         # As in our rewrites, there is extra room for the prompt that has to be repeated.
-        return self._client.advise(chats, self._settings.optimizer_max_tokens + 2 * self._longest, 1.0)
+        return self._client.advise(chats, self._settings.optimizer_max_tokens + 2 * self._longest)
 
     def on_valset_evaluated(self, event: Mapping[str, Any]) -> None:
         prompt = event["candidate"][_PART]
@@ -109,5 +113,10 @@ def run_gepa(job: Job, *, parallel: tuple[int, int] | None = None, **options: An
 
 
 def best_gepa(job: Job) -> Run:
-    """The set-up that did best on the demo task."""
-    return run_gepa(job, parallel=(2, 4))
+    """For a small optimizer, the template and shape that did best on the demo task."""
+    if not job.small_optimizer:
+        # The most accurate of seven shapes on the simulated task. Small minibatches learn slowly.
+        return run_gepa(job, parallel=(2, 2), reflection_minibatch_size=min(35, len(job.task.train)))
+    return run_gepa(
+        job, parallel=(2, 2), reflection_minibatch_size=8, reflection_prompt_template=_SMALL_TEMPLATE
+    )

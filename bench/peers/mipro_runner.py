@@ -4,7 +4,8 @@ import io
 import logging
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any
 
 import dspy
@@ -14,14 +15,18 @@ from dspy.clients.lm15_boundary import request_kwargs
 from dspy.lm15 import Message, Response, Usage
 from dspy.utils.callback import BaseCallback
 
-from kppo_async.tasks.instruction import user_message
+from kppo_async.engine.caller import estimate_tokens
+from kppo_async.tasks.instruction import instruction_for, user_message
 from kppo_async.tasks.scoring import grade
-from kppo_async.tasks.task import Example
+from kppo_async.tasks.task import Example, Task
 
 from ..job import Job, Program, Run
 from .client import Client, Messages, gold_reply, running
 
 _MOST_TRIALS = 200
+_SHORT_INSTRUCTION = 80
+_DEMO_TOKENS = 2000
+_TURN_TOKENS = 20
 _FULL_EVALUATION_ROWS = 50  # above this, MIPROv2's own presets judge trials on minibatches
 
 
@@ -55,10 +60,23 @@ class _PlainAdapter(dspy.ChatAdapter):  # type: ignore[misc]
     The proposer keeps DSPy's format, but a reply without markers is taken whole instead of being refused.
     """
 
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        # A long instruction, such as a list of labels, is not repeated in every worked example.
+        self._bare = {
+            user_message(task, row): row.text
+            for row in task.train
+            if len(instruction_for(task, row)) > _SHORT_INSTRUCTION
+        }
+
+    def program(self, signature: Any, demos: list[Any]) -> Program:
+        turns = ((self._bare.get(demo["question"], demo["question"]), demo["answer"]) for demo in demos)
+        return Program(signature.instructions, tuple(turns))
+
     def format(self, signature: Any, demos: list[Any], inputs: dict[str, Any]) -> Any:
         if "question" not in signature.input_fields:
             return super().format(signature, demos, inputs)
-        _, *turns = _program(signature, demos).messages(inputs["question"])
+        _, *turns = self.program(signature, demos).messages(inputs["question"])
         said = [getattr(Message, turn["role"])(turn["content"]) for turn in turns]
         return Prompt(system=signature.instructions, messages=tuple(said))
 
@@ -71,21 +89,18 @@ class _PlainAdapter(dspy.ChatAdapter):  # type: ignore[misc]
         }
 
 
-def _program(signature: Any, demos: list[Any]) -> Program:
-    return Program(signature.instructions, tuple((demo["question"], demo["answer"]) for demo in demos))
-
-
 class _Best(BaseCallback):  # type: ignore[misc]
     """Follows MIPROv2's own rule: the first program with the best score on all the validation rows."""
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, adapter: _PlainAdapter) -> None:
+        self._client, self._adapter = client, adapter
         self._judged: Program | None = None
         self._score: float | None = None
 
     def on_evaluate_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
         is_full = inputs["callback_metadata"]["metric_key"] == "eval_full"
-        self._judged = _program(inputs["program"].signature, inputs["program"].demos) if is_full else None
+        program = inputs["program"]
+        self._judged = self._adapter.program(program.signature, program.demos) if is_full else None
 
     def on_evaluate_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
         if outputs is None or self._judged is None:
@@ -111,10 +126,11 @@ def run_mipro(job: Job, size: Size = Size()) -> Run:
 
     dspy.configure_cache(enable_disk_cache=False, enable_memory_cache=True)
     logging.getLogger("dspy").setLevel(logging.ERROR)
+    adapter = _PlainAdapter(task)
     student = dspy.Predict(dspy.Signature("question -> answer", job.first.system))
     teacher = dspy.LM("teacher", engine=_Engine(lambda chat: answers[chat[-1]["content"]]))
     task_model = dspy.LM("task", engine=_Engine(lambda chat: client.answer([chat])[0]))
-    proposer = dspy.LM("optimizer", engine=_Engine(lambda chat: client.advise([chat], tokens, 1.0)[0]))
+    proposer = dspy.LM("optimizer", engine=_Engine(lambda chat: client.advise([chat], tokens)[0]))
     mipro = dspy.MIPROv2(
         metric,
         prompt_model=proposer,
@@ -132,7 +148,7 @@ def run_mipro(job: Job, size: Size = Size()) -> Run:
         running(job) as client,
         redirect_stdout(io.StringIO()),  # its progress bars
         redirect_stderr(io.StringIO()),
-        dspy.context(adapter=_PlainAdapter(), callbacks=[_Best(client)], disable_history=True),
+        dspy.context(adapter=adapter, callbacks=[_Best(client, adapter)], disable_history=True),
     ):
         best = mipro.compile(
             student,
@@ -143,15 +159,15 @@ def run_mipro(job: Job, size: Size = Size()) -> Run:
             program_aware_proposer=not size.is_lean,
             data_aware_proposer=not size.is_lean,
         )
-        assert _program(best.signature, best.demos) == client.run.timeline[-1].program
+        assert adapter.program(best.signature, best.demos) == client.run.timeline[-1].program
     return client.run
 
 
 def best_mipro(job: Job) -> Run:
-    """The size that did best on the demo task."""
-    return run_mipro(
-        job,
-        Size(instructions=2, labelled=32, proposal_tokens=80, is_lean=True)
-        if job.small_optimizer
-        else Size(),
-    )
+    """Far more labelled examples than its default of 4, since they are how it teaches facts."""
+    rows = job.task.train
+    each = fmean(estimate_tokens(row.text + gold_reply(job.task, row)) for row in rows) + _TURN_TOKENS
+    size = Size(labelled=max(4, min(len(rows), int(_DEMO_TOKENS / each))))
+    if job.small_optimizer:
+        size = replace(size, instructions=2, proposal_tokens=80, is_lean=True)
+    return run_mipro(job, size)

@@ -13,13 +13,13 @@ pytest.importorskip("gepa")
 pytest.importorskip("dspy")
 pytest.importorskip("optuna")
 
-from bench.peers.gepa_runner import run_gepa
+from bench.peers.gepa_runner import best_gepa, run_gepa
 from bench.peers.mipro_runner import Size, run_mipro
 
 TASK = World(facts=20).task(sizes=(20, 20, 40))
 PEERS = {
     "gepa": run_gepa,
-    "gepa-parallel": lambda job: run_gepa(job, parallel=(2, 2)),
+    "gepa-parallel": best_gepa,
     "mipro": lambda job: run_mipro(job, Size(5, 2)),
     "mipro-lean": lambda job: run_mipro(job, Size(5, 2, is_lean=True)),
 }
