@@ -41,7 +41,9 @@ def pasted_rows(job: Job, characters: int) -> Run:
 
 def run_contender(name: str, job: Job) -> Run:
     if name in OURS:
-        return run_ours(job, steps=_ENDLESS, **OURS[name])
+        # Told of a small optimizer as the peers are, kppo-edits need not try it out first.
+        style = "plain" if job.small_optimizer else "auto"
+        return run_ours(job, steps=_ENDLESS, edit_style=style, **OURS[name])
     if name == "gepa":
         from .peers.gepa_runner import best_gepa
 
