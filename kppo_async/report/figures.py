@@ -57,7 +57,7 @@ def _accuracy(exhibit: Exhibit) -> Figure:
             [nan if new is None or old is None else new - old for new, old in zip(row, first, strict=True)]
             for row in block.values()
         ]
-        axes.imshow(changes, cmap="RdBu", vmin=-_FULL_COLOUR, vmax=_FULL_COLOUR, aspect="auto", alpha=0.6)
+        axes.imshow(changes, cmap="RdBu", vmin=-_FULL_COLOUR, vmax=_FULL_COLOUR, aspect="auto", alpha=0.5)
         for y, (variant, row) in enumerate(block.items()):
             for x, (task, value) in enumerate(zip(columns, row, strict=True)):
                 gap = describe("accuracy", exhibit.cell("accuracy", variant, task)) if title == "Ours" else ""
@@ -117,7 +117,8 @@ def _pruning(exhibit: Exhibit) -> Figure:
                 *zip(*points, strict=True), color=GREY if task else INK, linewidth=0.8 if task else 1.6
             )
             name = clipped(short_name(task), 14) or "Mean"
-            plane.annotate(name, points[0], (8, -2), textcoords="offset points", fontsize=7.5, color=INK)
+            # Slanted, as accuracies on 100 rows often tie.
+            plane.annotate(name, points[0], (2, 5), textcoords="offset points", fontsize=7.5, rotation=55)
     tidy(plane, "Test accuracy (%) against inference tokens")
     plane.margins(0.12)
     token_axis(plane)
