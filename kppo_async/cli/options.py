@@ -205,7 +205,7 @@ method = _group(
     "Search",
     (
         "--method",
-        "kppo, kppo-edits, base, opro, apo, apo-60, ampo, promptagent or promptagent-60. Else the task's own.",
+        "kppo, kppo-edits, base, opro, apo, apo-60, ampo, promptagent, promptagent-60. Else the task's own.",
         {"metavar": "NAME"},
     ),
     ("--prune", "Keep the note tree within C and F.", {"is_flag": True}),

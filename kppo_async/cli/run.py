@@ -1,5 +1,6 @@
 """The `run` command."""
 
+import asyncio
 import re
 from contextlib import closing
 from pathlib import Path
@@ -49,7 +50,7 @@ async def _run(given: Given, task: Task, settings: Settings, budget: Budget, out
     traits = expected_traits(given)
     require_prices(budget, {"task": traits[0].price, "optimizer": traits[1].price})
     is_named = all(given[f"{role}_model"] or not given[f"{role}_url"] for role in ("task", "optimizer"))
-    if is_named:
+    if is_named and await asyncio.to_thread(out.exists):
         async with folder.claim(out, task, settings, *(each.name for each in traits)):
             if result := folder.finished_result(out, settings, budget):
                 click.echo(f"{out} holds this run, finished. More --steps would extend it.", err=True)

@@ -1,7 +1,7 @@
 """Holds a run to its budget, keeping back enough to score what it found."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 from ..errors import InputError
@@ -32,8 +32,8 @@ def require_prices(budget: Budget, prices: Mapping[Role, Price | None]) -> None:
 class Meter:
     def __init__(self, budget: Budget, accountant: Accountant) -> None:
         require_prices(budget, accountant.prices)
-        self.reserved_rows = 0
-        """How many rows the final scoring will ask. The search stops early enough to pay for them."""
+        self.reserved_rows: Callable[[], int] = lambda: 0
+        """How many rows the final scoring has still to ask. The search stops in time to pay for them."""
         self.has_deadline = budget.max_seconds is not None
         self._budget = budget
         self._accountant = accountant
@@ -79,8 +79,9 @@ class Meter:
             self._check("max_seconds", self.seconds, budget.max_seconds)
 
     def _check(self, limit: Limit, spent: float, allowed: float) -> None:
-        reserve = _MARGIN * self.reserved_rows * (self._row[limit] + self._judging[limit])
-        if limit == "max_seconds" and self.reserved_rows:
-            reserve += 2 * self._slowest  # validation and test each wait for their slowest reply
+        rows = self.reserved_rows()
+        reserve = _MARGIN * rows * (self._row[limit] + self._judging[limit])
+        if limit == "max_seconds" and rows:
+            reserve += self._slowest  # however few the rows, one of them is slow
         if spent + min(reserve, _LARGEST_RESERVE * allowed) >= allowed:
             raise BudgetReached(limit)

@@ -38,10 +38,13 @@ class Ticket:
 
     def __init__(self, rank: Rank = NOW) -> None:
         self.rank = rank
-        self.entry: tuple[Rank, int, Ticket] | None = None
+        self.entry: _Entry | None = None
         self.turn: asyncio.Future[None] | None = None
         self.started: float | None = None
         self.load_at_start = 0.0
+
+
+_Entry = tuple[Rank, int, Ticket]
 
 
 class Capacity:
@@ -76,7 +79,7 @@ class Limiter:
         self._capacity = Capacity(traits.concurrency / _NEEDED_FACTOR)
         self._ceiling = float(traits.max_concurrency)
         self._last_cut = -math.inf
-        self._line: list[tuple[Rank, int, Ticket]] = []
+        self._line: list[_Entry] = []
         self._arrivals = count()
         self._spare_timer: asyncio.TimerHandle | None = None
         self._load = self._load_time = 0.0
@@ -128,7 +131,12 @@ class Limiter:
         if len(self._line) % 1024 == 1023:  # on a full server, withdrawn entries never reach the front
             self._line = [entry for entry in self._line if entry[2].entry is entry]
             heapq.heapify(self._line)
-        ticket.entry = (ticket.rank, next(self._arrivals), ticket)
+        rank, arrival = ticket.rank, next(self._arrivals)
+        if rank[0] is Urgency.SOON:  # it gives way for a while only, or other runs could starve it
+            rank = (Urgency.NOW, arrival + 4 * self.limit)
+        elif rank[0] is Urgency.NOW:
+            rank = (Urgency.NOW, arrival)
+        ticket.entry = (rank, arrival, ticket)
         heapq.heappush(self._line, ticket.entry)
         self._admit()
 

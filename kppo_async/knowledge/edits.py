@@ -7,7 +7,8 @@ from .tree import Node, Origin
 from .violations import branching_factor
 from .words import content_words
 
-OTHER_TOPIC = "Other facts"
+DEFAULT_TOPIC = "Facts"
+_CONTINUED = " (continued)"
 _SAME_ROW_OVERLAP = 0.5
 
 
@@ -18,6 +19,8 @@ class Put(NamedTuple):
     topic: tuple[str, ...] = ()
     replaces: tuple[str, ...] = ()
     origin: Origin | None = None
+    unless_told: str = ""
+    """An answer. The note is left out if another seems to give that answer on the same subject."""
 
 
 class Remove(NamedTuple):
@@ -47,6 +50,8 @@ def apply_edits(root: Node, edits: Iterable[Edit]) -> Node:
 
 def _put(root: Node, edit: Put) -> Node:
     new, said = Node(edit.text, origin=edit.origin), content_words(edit.text)
+    if edit.unless_told and _is_told(root, said, content_words(edit.unless_told)):
+        return root
     outdated = []
     for note in root.notes():
         known = content_words(note.text)
@@ -56,9 +61,22 @@ def _put(root: Node, edit: Put) -> Node:
             return root
         elif _restates(new, said, note, known):
             outdated.append(note.text)
+    if outdated == [edit.text]:
+        return root
     if not outdated:
         return _append(root, edit.topic, new)
     return _swap(root, {**dict.fromkeys(outdated), outdated[0]: new})
+
+
+def _is_told(root: Node, said: frozenset[str], answer: frozenset[str]) -> bool:
+    """A note's subject is taken to be the words that no other note has."""
+    notes = [content_words(note.text) for note in root.notes()]
+    for index, known in enumerate(notes):
+        if answer <= known:
+            subject = known.difference(answer, *notes[:index], *notes[index + 1 :])
+            if subject and 2 * len(subject & said) >= len(subject):
+                return True
+    return False
 
 
 def _restates(new: Node, said: frozenset[str], old: Node, known: frozenset[str]) -> bool:
@@ -87,28 +105,39 @@ def _append(parent: Node, topic: tuple[str, ...], note: Node) -> Node:
     children = parent.children
     if not topic and not any(child.is_heading for child in children):
         return parent._replace(children=(*children, note))
-    name = topic[0] if topic else OTHER_TOPIC  # in Markdown, a note after a heading belongs to it
-    for index, child in enumerate(children):
-        if child.children and child.text.casefold() == name.casefold():
-            grown = _append(child, topic[1:], note)
+    name = topic[0] if topic else DEFAULT_TOPIC  # in Markdown, a note after a heading belongs to it
+    for index in reversed(range(len(children))):
+        child = children[index]
+        if child.children and any(_is_named(node, name) for node in child.walk()):
+            grown = _append(child, topic[1:] if _is_named(child, name) else (name, *topic[1:]), note)
             return parent._replace(children=(*children[:index], grown, *children[index + 1 :]))
     return parent._replace(children=(*children, _append(Node(name, is_heading=True), topic[1:], note)))
 
 
-def regroup(topic: Node, max_children: int, max_imbalance: float) -> Node:
-    """Splits each overloaded topic into parts until both checks pass. No note is lost."""
-    if not topic.children:
-        return topic
-    children = tuple(regroup(child, max_children, max_imbalance) for child in topic.children)
-    topic = topic._replace(children=children)
-    # A branching factor is at least 1, so a topic of this size passes both checks.
-    size = max(2, min(max_children, int(max_imbalance)))
-    while len(children) > size and (
-        len(children) > max_children or len(children) / branching_factor(topic) > max_imbalance
-    ):
-        children = tuple(
-            Node(f"{topic.text or 'Facts'}, part {start // size + 1}", children[start : start + size], True)
-            for start in range(0, len(children), size)
-        )
+def _is_named(node: Node, name: str) -> bool:
+    return bool(node.children) and _base(node.text).casefold() == _base(name).casefold()
+
+
+def _base(name: str) -> str:
+    return name.removesuffix(_CONTINUED)
+
+
+def regroup(root: Node, max_children: int, max_imbalance: float) -> Node:
+    """Continues each overloaded topic under a second heading, until both checks pass. No note is lost."""
+
+    def split(topic: Node) -> list[Node]:
+        children = tuple(part for child in topic.children for part in split(child))
         topic = topic._replace(children=children)
-    return topic
+        if not children or len(children) <= min(max_children, max_imbalance * branching_factor(topic)):
+            return [topic]
+        # A branching factor is at least 1, and a topic of notes alone is never lopsided.
+        size = min(max_children, int(max_imbalance)) if any(c.children for c in children) else max_children
+        name = topic.text or DEFAULT_TOPIC
+        return [
+            Node(_base(name) + _CONTINUED if start else name, children[start : start + size], True)
+            for start in range(0, len(children), size)
+        ]
+
+    while len(parts := split(root)) > 1:
+        root = Node(children=tuple(parts))
+    return parts[0]

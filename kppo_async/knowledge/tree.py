@@ -111,8 +111,8 @@ def render(root: Node, *, numbered: bool = False) -> str:
 
     def write(parent: Node, level: int, indent: str) -> None:
         for node in parent.children:
-            if node.is_heading and node.children:
-                lines.append(f"\n{'#' * min(level, 6)} {node.text}")
+            if node.is_heading and node.children and level <= 6:  # Markdown has no seventh heading
+                lines.append(f"\n{'#' * level} {node.text}")
                 write(node, level + 1, "")
             else:
                 number = f"[{next(numbers)}] " if numbered and not node.children else ""

@@ -36,6 +36,15 @@ class Candidate:
             self._tree = parse(self.body)
         return self._tree
 
+    def overflows_where(self, other: "Candidate", rows: Sequence[Example]) -> bool:
+        """Whether it is known to be too long for the task model on a row where the other is not."""
+        own, theirs = self.prompt.outcomes, other.prompt.outcomes
+        return any(
+            row in theirs and theirs[row].reply.finish != "overflow"
+            for row in rows
+            if row in own and own[row].reply.finish == "overflow"
+        )
+
     def ancestry(self) -> list["Candidate"]:
         """From the first prompt down to this one."""
         line = [self]

@@ -15,12 +15,17 @@ from ..tasks.task import Example
 MAX_NOTE_CHARS = 1000
 MAX_EDITS = 50  # of each kind, in one reply
 _TOPIC_DEPTH = 3
+_ENOUGH_SHARED, _MOST_INVENTED = 2, 4  # words of a sentence that are in its question, and that are not
 _ATTRIBUTE = re.compile(r"""\b(topic|replaces|notes?)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s/]+))""")
-_MARKER = re.compile(r"^(?:(?:[-*+#>]+|\d{1,3}[.)]|\[\d{1,6}\]|Sentence:)\s+)+")
+_MARKER = re.compile(r"^(?:(?:[-*+#>]+|\d{1,3}[.)]|\[\d{1,6}\]|Sentence:|Rule:)\s+)+")
 
 
 def likeliest_source(note: str, failures: Sequence[Example]) -> Example:
     return max(failures, key=lambda row: likeness(note, f"{row.question[:2000]} {row.answer_text[:2000]}"))
+
+
+def _stems(text: str) -> set[str]:
+    return {word.removesuffix("s") for word in content_words(text)}
 
 
 def _one_line(text: str) -> str:
@@ -69,12 +74,20 @@ def read_edits(
 
 
 def read_sentence(reply: str, failure: Example, step: int) -> Put | None:
-    """The reply's first sentence, if it ties the row's answer to something in its question."""
-    text = _one_line(next(iter(sentences(reply)), "")).strip('"')
-    answer = failure.answer_text
-    subject = content_words(text) & content_words(failure.question[:2000]) - content_words(answer)
-    if f" {normalize(answer)} " not in spaced(text) or not subject or text.endswith("?"):
+    """The reply's first sentence, if it ties the row's answer to its question and invents little."""
+    text = _one_line(next(iter(sentences(reply)), ""))
+    text = text[1:-1] if text[:1] == text[-1:] == '"' else text
+    if f" {normalize(failure.answer_text)} " not in spaced(text) or text.endswith("?"):
         return None
+    said = _stems(text) - _stems(failure.answer_text)
+    asked = _stems(failure.question[:2000]) - _stems(failure.answer_text)
+    if len(said & asked) < max(1, min(_ENOUGH_SHARED, 0.6 * len(asked))):
+        return None
+    if "question" in said - asked:  # it talks about the question, and states no fact
+        return None
+    if len(said - asked - _stems(failure.explanation[:2000])) > _MOST_INVENTED:
+        return None
+    text += "." * text[-1].isalnum()
     if len(text) > MAX_NOTE_CHARS or holds_any(text, pasted_phrases([failure.question])):
         return None
     return Put(text, origin=Origin(step, failure.text))

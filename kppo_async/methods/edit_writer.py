@@ -9,7 +9,7 @@ from ..engine.limiter import Rank
 from ..knowledge.edits import Edit, Put
 from ..knowledge.tree import Node, render
 from ..models.base import Reply
-from ..tasks.replies import blocks, quote, visible
+from ..tasks.replies import close_last, first_block, quote, visible
 from ..tasks.task import Example
 from .alerts import alerts_for
 from .candidate import Candidate
@@ -20,6 +20,8 @@ from .templating import Message
 
 _SENTENCE_TOKENS = 64
 _TRIAL_TOKENS = 300
+_TAG_END = "</modification>"
+_COOLING = 0.6  # a small model garbles names at the temperature that suits a large one
 _EVIDENCE_CHARS = 600
 _TRIAL = Outcome(
     Example("Which metal is the Tarn Medal struck in?", "bismuth"), 0.0, "gold", "It is gold.", "", Reply("")
@@ -37,11 +39,18 @@ class EditWriter:
     ) -> list[Edit]:
         search, rows = self._search, [failure.example for failure in failures]
         if not await asyncio.shield(self._writes_tags):
-            found = [
-                await asyncio.shield(task)
-                for task in [self._sentence(row, step, sample, rank) for row in rows]
+            # A sample that writes no usable sentence for a row takes the first sample's.
+            tries = [
+                (self._sentence(row, step, sample, rank), self._sentence(row, step, 0, rank)) for row in rows
             ]
-            return [edit for edit in found if edit]
+            found = [await asyncio.shield(own) or await asyncio.shield(first) for own, first in tries]
+            # Saying a fact twice confuses a small model. Only later samples try it, so it has to win.
+            is_strict = 2 * sample < search.settings.samples - 1
+            return [
+                edit._replace(unless_told=row.answer_text) if is_strict else edit
+                for edit, row in zip(found, rows, strict=True)
+                if edit
+            ]
         alerts = await alerts_for(search, parent, step)
         messages = self._messages(parent.tree, failures, alerts.text)
         if (reply := await search.ask("edits", step, (place, sample), messages, rank=rank)) is None:
@@ -64,12 +73,14 @@ class EditWriter:
         if search.settings.edit_style != "auto":
             return search.settings.edit_style == "tags"
         message = next(self._messages(Node(), [_TRIAL], ""))
-        reply = await search.sample("trial", 0, "", message, temperature=0.0, max_tokens=_TRIAL_TOKENS)
+        reply = await search.sample(
+            "trial", 0, "", message, temperature=0.0, max_tokens=_TRIAL_TOKENS, stop=_TAG_END
+        )
         text = visible(reply.text)
         if reply.finish == "length" and not text:
             return True  # only a reasoning model spends it all on thought
-        facts = [block.text for block in blocks(text, "modification")]
-        return bool(facts) and all("bismuth" in fact.lower() and "tarn" in fact.lower() for fact in facts[:1])
+        fact = first_block(close_last(text, "modification"), "modification").lower()
+        return "bismuth" in fact and "tarn" in fact
 
     def _sentence(self, row: Example, step: int, sample: int, rank: Rank) -> asyncio.Task[Put | None]:
         """It does not depend on the prompt, so the beam's prompts share it."""
@@ -80,11 +91,19 @@ class EditWriter:
     async def _write_sentence(self, step: int, row: Example, sample: int, rank: Rank) -> Put | None:
         search = self._search
         evidence = f"Background: {row.explanation[:_EVIDENCE_CHARS]}\n" if row.explanation else ""
+        template = "label_sentence" if search.task.kind == "label" and not row.choices else "sentence"
         message = search.templates.message(
-            "sentence", question=row.question, answer=row.answer_text, evidence=evidence
+            template, question=row.question, answer=row.answer_text, evidence=evidence
         )
         reply = await search.ask(
-            "edits", step, (row.text, sample), [message], max_tokens=_SENTENCE_TOKENS, stop=".\n", rank=rank
+            "edits",
+            step,
+            (row.text, sample),
+            [message],
+            temperature=_COOLING * search.temperature if sample else 0.0,
+            max_tokens=_SENTENCE_TOKENS,
+            stop=".\n",
+            rank=rank,
         )
         edit = read_sentence(reply, row, step) if reply is not None else None
         if reply is not None and not edit:

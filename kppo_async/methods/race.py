@@ -108,22 +108,15 @@ class Race:
             own = marks(candidate.prompt, self._window) if candidate else [None] * len(self._window)
             parent = self._parent_marks[entry.place]
             best = standing(own, parent, order)
-            if best.loss >= 0 or (candidate and self._overflows(candidate, self._parents[entry.place])):
+            if best.loss >= 0 or (
+                candidate and candidate.overflows_where(self._parents[entry.place], self._window)
+            ):
                 self._out.add(order)
             else:
                 field.append(
                     _Runner(entry, candidate, own, best, standing(own, parent, order, best_case=False))
                 )
         return sorted(field, key=lambda runner: runner.best)
-
-    def _overflows(self, candidate: Candidate, parent: Candidate) -> bool:
-        return any(
-            own.reply.finish == "overflow"
-            and (theirs := parent.prompt.outcomes.get(row))
-            and theirs.reply.finish != "overflow"
-            for row, own in candidate.prompt.outcomes.items()
-            if row in self._window
-        )
 
     def _distinct(self, runners: Iterable[_Runner]) -> list[_Runner]:
         first: dict[object, _Runner] = {}
@@ -157,13 +150,16 @@ class Race:
             )
         arrived = [runner for runner in field if runner.candidate and not self._is_beaten(runner, field)]
         front = self._distinct(arrived)
-        untested = []
+        limiter, untested = self._search.evaluator.limiter, []
         for position, runner in enumerate(arrived):
             assert runner.candidate
             first, rest = self._open_rows(runner)
-            later: Rank = NOW if not first and runner in front else (Urgency.MAYBE, position)
-            wishes.update(((runner.candidate.prompt, row), NOW) for row in first)
-            wishes.update(((runner.candidate.prompt, row), later) for row in rest)
+            spare = (Urgency.MAYBE, position)
+            # A billed model has no spare capacity, and taking the candidates in turn would be slow.
+            first_rank = NOW if runner in front or not limiter.spare_limit else spare
+            rest_rank = NOW if runner in front and not first else (Urgency.MAYBE, len(arrived) + position)
+            wishes.update(((runner.candidate.prompt, row), first_rank) for row in first)
+            wishes.update(((runner.candidate.prompt, row), rest_rank) for row in rest)
             if first:
                 untested.append(runner.candidate)
         likely = self._fill([runner.candidate for runner in front if runner.candidate])

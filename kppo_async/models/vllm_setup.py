@@ -29,6 +29,8 @@ def engine_arguments(options: Mapping[str, Any], *, cpu: bool) -> dict[str, Any]
             raise InputError("vLLM's CPU build does not support Ray: leave that option out")
         # Compiling takes minutes, and the usual block of 128 tokens would leave short prompts uncached.
         defaults |= {"enforce_eager": True, "block_size": 32}
+        # There, splitting the prompt of a request that samples with a seed kills the engine (vLLM 0.32).
+        defaults["enable_chunked_prefill"] = False
         if "gpu_memory_utilization" not in options:
             defaults["kv_cache_memory_bytes"] = 4 * 2**30  # in place of 92% of the machine's memory
     return defaults | dict(options)

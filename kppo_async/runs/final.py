@@ -1,5 +1,6 @@
 """Chooses the prompt to return on validation, then scores it on the test rows."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -26,6 +27,7 @@ class Choice:
 def choose(search: Search) -> Choice:
     """The first prompt wins only if strictly better. With validation unfinished, the method's order holds."""
     learned = [each for each in search.finalists if each.prompt.key != search.first.prompt.key]
+    learned = [each for each in learned if not each.overflows_where(search.first, search.task.validation)]
     if not learned:
         return Choice(search.first, None)
     first, *scores = (mean_score(each, search.task.validation) for each in (search.first, *learned))
@@ -35,8 +37,9 @@ def choose(search: Search) -> Choice:
     return Choice(search.first if first is not None and own is not None and first > own else best, best)
 
 
-def rows_to_reserve(search: Search) -> int:
-    return (search.settings.beam_width + 1) * len(search.task.validation) + 2 * len(search.task.test)
+def rows_to_reserve(search: Search, first_validation: asyncio.Task[None]) -> int:
+    prompts = search.settings.beam_width + (not first_validation.done())
+    return prompts * len(search.task.validation) + 2 * len(search.task.test)
 
 
 async def score_finalists(search: Search) -> None:

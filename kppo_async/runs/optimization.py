@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -86,14 +87,14 @@ async def _run(task: Task, settings: Settings, budget: Budget, caller: Caller) -
         cap = settings.max_prompt_tokens
         if cap and not await search.fits(search.first.text, cap, 0):
             raise InputError(f"The first prompt alone is longer than max_prompt_tokens ({cap}).")
-        caller.spawn(
+        ahead = caller.spawn(
             search.evaluator.fetch(search.first.prompt, task.validation, "validation", 0, _WHEN_IDLE)
         )
+        caller.meter.reserved_rows = partial(rows_to_reserve, search, ahead)
         await method.run(search)
 
-    caller.meter.reserved_rows = rows_to_reserve(search)
     reached = await _within_budget(caller, learn())
-    caller.meter.reserved_rows = 0
+    caller.meter.reserved_rows = lambda: 0
     reached = await _within_budget(caller, score_finalists(search)) or reached
     await caller.settle(abandon_paid=reached == "max_seconds")
     caller.report()

@@ -25,7 +25,7 @@ def visible(reply: str) -> str:
 
 @cache
 def _tag(name: str) -> re.Pattern[str]:
-    return re.compile(rf"<(/?){name}(\s[^<>]{{0,500}})?>", re.IGNORECASE)
+    return re.compile(rf"""<(/?){name}(\s(?:="[^"<]*+"|='[^'<]*+'|[^<>]){{0,500}}+)?>""", re.IGNORECASE)
 
 
 def blocks(text: str, name: str) -> Iterator[Block]:

@@ -23,7 +23,6 @@ def test_urgent_calls_go_first_and_equal_ones_in_order():
             "guess": (Urgency.GUESS, 0),
             "soon": SOON,
             "b": NOW,
-            "c": NOW,
             "raised": (Urgency.GUESS, 1),
         }
         tickets = {name: Ticket(rank) for name, rank in ranks.items()}
@@ -40,7 +39,25 @@ def test_urgent_calls_go_first_and_equal_ones_in_order():
         await asyncio.gather(*map(call, ranks))
         return order
 
-    assert run_virtual(work()) == ["a", "b", "c", "raised", "soon", "guess"]
+    assert run_virtual(work()) == ["a", "b", "raised", "soon", "guess"]
+
+
+def test_a_call_for_later_is_not_starved_by_endless_urgent_ones():
+    async def work():
+        model = SharedModel(Scripted(lambda _: "x", delay=1), Traits("m", 2, 2))
+
+        async def urgent():
+            for _ in range(100):
+                await model.complete(HELLO)
+
+        async with asyncio.TaskGroup() as group:
+            for _ in range(5):
+                group.create_task(urgent())
+            await asyncio.sleep(0.1)
+            await model.call(lambda: model.backend.complete(HELLO), Ticket(SOON))
+            return len(model.backend.answered)
+
+    assert run_virtual(work()) < 20
 
 
 def flood(model, calls):

@@ -129,6 +129,20 @@ def test_restatements_do_not_pile_up_but_like_facts_stay_apart(new, row, expecte
     assert texts(tree) == [notes[which] for which in expected]
 
 
+def test_a_note_can_give_way_to_one_that_tells_its_answer_in_other_words():
+    old = ["The Wexley Flute is made of jade.", "The Orlo Bell is made of tin."]
+    tree = apply_edits(Node(), map(Put, old))
+    assert (
+        apply_edits(tree, [Put("Jade is the material used for the Wexley Flute.", unless_told="jade")])
+        is tree
+    )
+    for new, answer in (
+        ("The Zemble Key is made of jade.", "jade"),
+        ("The Wexley Flute weighs 3 kg.", "3 kg"),
+    ):
+        assert texts(apply_edits(tree, [Put(new, unless_told=answer)])) == [*old, new]
+
+
 def test_an_edit_made_for_an_older_tree_applies_to_a_newer_one():
     tree = apply_edits(
         Node(), [Put("Tin is soft."), Remove(("gone",)), Put("Oak is hard.", replaces=("gone",))]

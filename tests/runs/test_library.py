@@ -174,7 +174,8 @@ async def test_the_example_service_starts_streams_and_cancels_jobs():
     async with TestClient(TestServer(Service(model).application())) as client:
 
         async def start(steps):
-            return f"/jobs/{(await (await client.post('/jobs', json={'rows': ROWS, 'steps': steps})).json())['id']}"
+            created = await client.post("/jobs", json={"rows": ROWS, "steps": steps})
+            return f"/jobs/{(await created.json())['id']}"
 
         short, endless = await start(2), await start(10**6)
         watching = await client.get(f"{endless}/events")

@@ -1,0 +1,67 @@
+"""How long many runs at once, and loading a model, stall the event loop of the program that hosts them."""
+
+import argparse
+import asyncio
+import tempfile
+import time
+from collections.abc import Awaitable
+from pathlib import Path
+
+from kppo_async import Settings, open_model, optimize
+
+from .server import simulated_server
+from .simulated.world import World
+
+_TICK = 0.002
+
+
+async def _stalls(what: str, work: Awaitable[object]) -> None:
+    running, late = asyncio.ensure_future(work), []
+    began = time.perf_counter()
+    while not running.done():
+        before = time.perf_counter()
+        await asyncio.sleep(_TICK)
+        late.append(1000 * (time.perf_counter() - before - _TICK))
+    running.result()
+    late.sort()
+    print(
+        f"{what}: {time.perf_counter() - began:.0f} s; the loop was late by {late[len(late) // 2]:.1f} ms at the median, "
+        f"{late[len(late) * 99 // 100]:.1f} at the 99th percentile and {late[-1]:.1f} at worst"
+    )
+
+
+async def _runs(url: str, count: int, steps: int, folder: Path) -> None:
+    tasks = [World().task(f"task {seed}") for seed in range(count)]
+    async with open_model("task", url=url) as task_model, open_model("optimizer", url=url) as optimizer:
+        runs = (
+            optimize(
+                task,
+                task_model=task_model,
+                optimizer_model=optimizer,
+                settings=Settings(method=("kppo", "kppo-edits")[seed % 2], seed=seed, steps=steps),
+                out=folder / str(seed),
+            )
+            for seed, task in enumerate(tasks)
+        )
+        await _stalls(f"{count} runs of {steps} steps", asyncio.gather(*runs))
+
+
+async def _load(name: str) -> None:
+    async with open_model(name):
+        pass
+
+
+def main(argv: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench guest", description=__doc__)
+    parser.add_argument("--runs", type=int, default=50)
+    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument(
+        "--speed", type=float, default=50, help="how many times faster than the standard profile"
+    )
+    parser.add_argument("--load", metavar="MODEL", help="load this model in process instead")
+    args = parser.parse_args(argv)
+    if args.load:
+        asyncio.run(_stalls(f"loading {args.load}", _load(args.load)))
+        return
+    with simulated_server(speed=args.speed) as url, tempfile.TemporaryDirectory() as folder:
+        asyncio.run(_runs(url, args.runs, args.steps, Path(folder)))
