@@ -8,6 +8,8 @@ from functools import lru_cache, partial
 from hashlib import sha256
 from typing import Any, TypeVar
 
+from msgspec import structs
+
 from ..errors import ModelError
 from ..events import Listener, Notice, Spent
 from ..models.base import Reply, Request
@@ -58,6 +60,7 @@ class Caller:
             if index % 1000 == 999:
                 await asyncio.sleep(0)
         self.meter.carry_over(entries[-1].ended if entries else 0.0)
+        entries.clear()
 
     def notice(self, topic: str, message: str) -> None:
         """Tells the user, once for each topic."""
@@ -92,9 +95,15 @@ class Caller:
         key = digest(
             purpose.role, system, request.user, request.max_tokens, request.seed, request.stop, sample
         )
-        if (reply := self._replies.get(key)) is not None:
+        if key in self._replies:
             self._hits += 1
-            return reply
+            self.models[purpose.role].limiter.withdraw(ticket)
+        else:
+            await self._fetch(key, purpose, request, ticket)
+        # A sample is asked for once, and may be as long as the prompt.
+        return self._replies.pop(key) if sample else self._replies[key]
+
+    async def _fetch(self, key: bytes, purpose: Purpose, request: Request, ticket: Ticket) -> Reply:
         if self.is_replaying:
             self._replay = self._replay or self.spawn(self._wait_for_replay())
             await asyncio.shield(self._replay)
@@ -102,7 +111,8 @@ class Caller:
         send = partial(self._send, key, purpose, request, ticket)
         if not model.traits.hosted:
             return await model.call(send, ticket)
-        adopted = self._abandoned.pop(key, None)
+        if adopted := self._abandoned.pop(key, None):
+            model.limiter.withdraw(ticket)
         task = adopted or self.spawn(model.call(send, ticket))
         self._paid.add(task)
         try:
@@ -141,7 +151,7 @@ class Caller:
             self.report()
         if self._journal:
             await self._journal.add(entry)
-        return self._replies[key]
+        return entry.reply
 
     def _book(self, entry: Entry) -> None:
         self._replies.setdefault(entry.key, entry.reply)
@@ -195,12 +205,12 @@ async def open_caller(
 def _checked(reply: Reply, request: Request) -> Reply:
     """Text that can be stored, and counts that a budget can go by even if the model gave none."""
     if not reply.text.isascii():
-        reply = replace(reply, text=reply.text.encode(errors="replace").decode())
+        reply = structs.replace(reply, text=reply.text.encode(errors="replace").decode())
     if reply.prompt_tokens or reply.finish in ("overflow", "filtered"):
         return reply
     prompt = estimate_tokens(request.system) + estimate_tokens(request.user)
     completion = reply.completion_tokens or estimate_tokens(reply.text)
-    return replace(reply, prompt_tokens=prompt, completion_tokens=completion)
+    return structs.replace(reply, prompt_tokens=prompt, completion_tokens=completion)
 
 
 def estimate_tokens(text: str) -> int:

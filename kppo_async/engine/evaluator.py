@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 from typing import Self
@@ -12,10 +12,10 @@ from ..tasks.task import Example, Task
 from .accountant import Purpose
 from .caller import Caller, digest
 from .grader import Grader, Outcome
-from .limiter import NOW, Rank, Ticket
+from .limiter import NOW, Rank, Ticket, Urgency
 
 _CHUNK = 32  # rows started between two turns of the event loop
-_MOST_PENDING = 4096
+_FEW = 8  # rows that one fetch keeps in line while others have filled it
 
 
 class Prompt:
@@ -32,9 +32,10 @@ Pair = tuple[Prompt, Example]
 
 @dataclass(slots=True)
 class _Ask:
-    task: asyncio.Task[None]
     ticket: Ticket
-    watchers: dict[tuple["Watch", Prompt], Rank] = field(default_factory=dict)
+    watchers: dict[tuple["Watch", Prompt], Rank]
+    task: asyncio.Task[None] | None = None
+    """Made when its turn comes: most of a busy engine's line is cancelled before then."""
 
 
 class Evaluator:
@@ -73,7 +74,7 @@ class Evaluator:
                 watch.add((prompt, row), rank, purpose)
                 if index % _CHUNK == 0:
                     await asyncio.sleep(0)
-                while len(watch.wanted) >= _MOST_PENDING:
+                while len(watch.wanted) >= _FEW and self.limiter.is_backlogged:
                     await watch.changed()
             while watch.wanted:
                 await watch.changed()
@@ -102,10 +103,15 @@ class Evaluator:
             ask.watchers[watch, prompt] = rank
             self.limiter.rerank(ask.ticket, min(ask.watchers.values()))
         else:
-            ticket = Ticket(rank)
-            task = self._caller.spawn(self._ask(prompt, row, purpose, ticket))
-            ask = self._asks[key] = _Ask(task, ticket, {(watch, prompt): rank})
-            task.add_done_callback(partial(self._finish, key, ask))
+            ask = self._asks[key] = _Ask(Ticket(rank), {(watch, prompt): rank})
+            if self._caller.is_replaying:
+                self._start(ask, pair, purpose)
+            else:
+                self.limiter.reserve(ask.ticket, partial(self._start, ask, pair, purpose))
+
+    def _start(self, ask: _Ask, pair: Pair, purpose: Purpose) -> None:
+        ask.task = self._caller.spawn(self._ask(*pair, purpose, ask.ticket))
+        ask.task.add_done_callback(partial(self._finish, (pair[0].key, pair[1]), ask))
 
     def _leave(self, watch: "Watch", pair: Pair) -> None:
         prompt, row = pair
@@ -115,12 +121,14 @@ class Evaluator:
             self.limiter.rerank(ask.ticket, min(ask.watchers.values()))
         else:
             del self._asks[key]
-            ask.task.cancel()
+            ask.task.cancel() if ask.task else self.limiter.withdraw(ask.ticket)
 
     async def _ask(self, prompt: Prompt, row: Example, purpose: Purpose, ticket: Ticket) -> None:
         prompt.outcomes[row] = await self._grader.outcome(prompt.text, row, purpose, ticket)
 
     def _finish(self, key: tuple[bytes, Example], ask: _Ask, task: asyncio.Task[None]) -> None:
+        if ask.ticket.has_reservation:
+            self.limiter.withdraw(ask.ticket)
         if self._asks.get(key) is ask:
             del self._asks[key]
             for watch, prompt in ask.watchers:
@@ -153,8 +161,10 @@ class Watch:
 
     def want(self, pairs: Mapping[Pair, Rank], purpose: Purpose) -> None:
         """Replaces all earlier wishes."""
+        is_swamped = self._evaluator.limiter.is_swamped
         for pair, rank in pairs.items():
-            self.add(pair, rank, purpose)
+            if rank[0] < Urgency.MAYBE or not is_swamped or pair in self.wanted:
+                self.add(pair, rank, purpose)
         for pair in self.wanted.keys() - pairs.keys():
             del self.wanted[pair]
             self._evaluator._leave(self, pair)

@@ -1,9 +1,10 @@
 """Puts one row to the task model and scores the reply."""
 
 import inspect
-from typing import NamedTuple, SupportsFloat
+from typing import SupportsFloat
 
 import orjson
+from msgspec import Struct
 
 from ..errors import MetricError
 from ..models.base import Reply, Request
@@ -21,7 +22,7 @@ _STOP = "</answer>"
 _ENOUGH_TO_TELL = 10
 
 
-class Outcome(NamedTuple):
+class Outcome(Struct, frozen=True, gc=False):
     example: Example
     score: float
     prediction: str | None

@@ -3,6 +3,7 @@
 import asyncio
 import heapq
 import math
+from collections.abc import Callable
 from enum import IntEnum
 from itertools import count
 
@@ -11,8 +12,9 @@ from ..models.base import Traits
 _SMOOTHING = 0.05
 _FORGETTING = 0.9999  # a call, so that the estimate follows a server that slows
 _SPARE_FACTOR = 1.1  # a little past the capacity, or a larger one would never be found
-_NEEDED_FACTOR = 8  # batching engines keep gaining throughput long after each stream has slowed
+_NEEDED_FACTOR = 4  # batching engines keep gaining throughput long after each stream has slowed
 _QUICK_CALL = 0.05  # seconds; against a model this quick, a guess costs us more time than it saves
+_BURST = 16  # calls started in one turn of the event loop, which may be serving others too
 _SPARE_DELAY = 0.002  # lets a finished call's consequences cancel the optional calls in line
 
 
@@ -34,12 +36,13 @@ SOON: Rank = (Urgency.SOON, 0)
 class Ticket:
     """One call's place in line."""
 
-    __slots__ = ("entry", "load_at_start", "rank", "started", "turn")
+    __slots__ = ("entry", "has_reservation", "load_at_start", "on_turn", "rank", "started")
 
     def __init__(self, rank: Rank = NOW) -> None:
         self.rank = rank
         self.entry: _Entry | None = None
-        self.turn: asyncio.Future[None] | None = None
+        self.on_turn: Callable[[], object] | None = None
+        self.has_reservation = False
         self.started: float | None = None
         self.load_at_start = 0.0
 
@@ -80,9 +83,10 @@ class Limiter:
         self._ceiling = float(traits.max_concurrency)
         self._last_cut = -math.inf
         self._line: list[_Entry] = []
+        self._longest_line, self._burst = 1024, 0
         self._arrivals = count()
         self._spare_timer: asyncio.TimerHandle | None = None
-        self._load = self._load_time = 0.0
+        self._load = self._updated = 0.0
 
     @property
     def limit(self) -> int:
@@ -93,20 +97,40 @@ class Limiter:
         return 0 if self._traits.hosted else min(self.limit, int(_SPARE_FACTOR * self._capacity.streams) + 1)
 
     @property
+    def is_swamped(self) -> bool:
+        """So far past its capacity that an optional call has no hope of a turn."""
+        return self.active >= min(self.limit, 2 * self.spare_limit)
+
+    @property
+    def is_backlogged(self) -> bool:
+        return self.active >= self.limit and len(self._line) > self.limit
+
+    @property
     def rewards_guessing(self) -> bool:
-        return not self._traits.hosted and self._capacity.call_seconds > _QUICK_CALL
+        return not self.is_swamped and self._capacity.call_seconds > _QUICK_CALL
+
+    def reserve(self, ticket: Ticket, on_turn: Callable[[], object]) -> None:
+        """Waits in line without a task. Once called back, the holder must `acquire` or `withdraw`."""
+        ticket.on_turn = on_turn
+        self._enqueue(ticket)
+
+    def withdraw(self, ticket: Ticket) -> None:
+        """Leaves the line, or gives back a slot that was reserved and never used."""
+        ticket.entry = ticket.on_turn = None
+        if ticket.has_reservation:
+            ticket.has_reservation = False
+            self.release(ticket)
 
     async def acquire(self, ticket: Ticket) -> None:
-        ticket.turn = turn = asyncio.get_running_loop().create_future()
-        self._enqueue(ticket)
-        try:
-            await turn
-        except asyncio.CancelledError:
-            if not turn.cancelled():
-                self.release(ticket)
-            raise
-        finally:
-            ticket.entry = None
+        if not ticket.has_reservation:
+            turn = asyncio.Event()
+            self.reserve(ticket, turn.set)
+            try:
+                await turn.wait()
+            except asyncio.CancelledError:
+                self.withdraw(ticket)
+                raise
+        ticket.has_reservation = False
 
     def rerank(self, ticket: Ticket, rank: Rank) -> None:
         # A call that has been sent once keeps its urgency, so that its retry is never starved.
@@ -128,9 +152,10 @@ class Limiter:
         self._admit()
 
     def _enqueue(self, ticket: Ticket) -> None:
-        if len(self._line) % 1024 == 1023:  # on a full server, withdrawn entries never reach the front
+        if len(self._line) > self._longest_line:  # on a full server, withdrawn entries never reach the front
             self._line = [entry for entry in self._line if entry[2].entry is entry]
             heapq.heapify(self._line)
+            self._longest_line = 1024 + 2 * len(self._line)
         rank, arrival = ticket.rank, next(self._arrivals)
         if rank[0] is Urgency.SOON:  # it gives way for a while only, or other runs could starve it
             rank = (Urgency.NOW, arrival + 4 * self.limit)
@@ -142,27 +167,41 @@ class Limiter:
 
     def _advance(self) -> float:
         now = asyncio.get_running_loop().time()
-        self._load += self.active * (now - self._load_time)
-        self._load_time = now
+        self._load += self.active * (now - self._updated)
+        self._updated = now
         return now
 
+    def _next_turn(self, spare: bool) -> None:
+        self._burst = 0
+        self._admit(spare)
+
+    def _admit_spare(self) -> None:
+        self._spare_timer = None
+        self._admit(spare=True)
+
     def _admit(self, spare: bool = False) -> None:
-        if spare:
-            self._spare_timer = None
-        while self._line:
+        while self._line and self._burst < _BURST:
             (urgency, _), _, ticket = entry = self._line[0]
-            assert ticket.turn
-            if ticket.entry is entry and not ticket.turn.done():
-                is_optional = urgency >= Urgency.MAYBE
-                if self.active >= (self.spare_limit if is_optional else self.limit):
-                    return
-                if is_optional and not spare:
-                    loop = asyncio.get_running_loop()
-                    self._spare_timer = self._spare_timer or loop.call_later(_SPARE_DELAY, self._admit, True)
-                    return
-                ticket.entry = None
-                ticket.started = self._advance()
-                ticket.load_at_start = self._load
-                self.active += 1
-                ticket.turn.set_result(None)
+            if ticket.entry is not entry:
+                heapq.heappop(self._line)
+                continue
+            is_optional = urgency >= Urgency.MAYBE
+            if self.active >= (self.spare_limit if is_optional else self.limit):
+                return
+            loop = asyncio.get_running_loop()
+            if is_optional and not spare:
+                self._spare_timer = self._spare_timer or loop.call_later(_SPARE_DELAY, self._admit_spare)
+                return
             heapq.heappop(self._line)
+            self._advance()
+            self.active += 1
+            self._burst += 1
+            if self._burst == _BURST:
+                loop.call_soon(self._next_turn, spare)
+            self._start(ticket)
+
+    def _start(self, ticket: Ticket) -> None:
+        on_turn, ticket.on_turn, ticket.entry = ticket.on_turn, None, None
+        ticket.has_reservation, ticket.started, ticket.load_at_start = True, self._updated, self._load
+        assert on_turn
+        on_turn()

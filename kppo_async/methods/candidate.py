@@ -36,6 +36,10 @@ class Candidate:
             self._tree = parse(self.body)
         return self._tree
 
+    def forget_parse(self) -> None:
+        """Frees the tree of a rewritten prompt, which can be parsed again."""
+        self._tree = None
+
     def overflows_where(self, other: "Candidate", rows: Sequence[Example]) -> bool:
         """Whether it is known to be too long for the task model on a row where the other is not."""
         own, theirs = self.prompt.outcomes, other.prompt.outcomes

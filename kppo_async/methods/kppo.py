@@ -35,6 +35,8 @@ class _Rewriter:
     def propose(self, step: int, beam: Sequence[Candidate]) -> list[Entry]:
         search, entries = self._search, []
         for place, parent in enumerate(beam):
+            if parent.parent:
+                parent.parent.forget_parse()
             diagnosis = search.caller.spawn(diagnose(search, parent, self.batches.batch(step), step))
             for sample in range(search.settings.samples):
                 child = self._child(parent, diagnosis, step, (place, sample))

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from msgspec import Struct
+
 Finish = Literal["stop", "length", "filtered", "overflow"]
 
 
@@ -21,8 +23,8 @@ class Request:
     """Lower goes first. A hint that never changes the reply."""
 
 
-@dataclass(frozen=True, slots=True)
-class Reply:
+# Runs keep hundreds of thousands of these, which would lengthen the garbage collector's pauses.
+class Reply(Struct, frozen=True, gc=False):
     """A finished call, with the back end's own token counts.
 
     A prompt too long for the context (`overflow`) and a blocked one (`filtered`) are replies, not

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import aiohttp
+from msgspec import structs
 
 from kppo_async.errors import InputError, ModelError, TransientError
 from kppo_async.models.base import Reply, Request
@@ -118,7 +119,7 @@ class HttpModel:
             if refused and dialect.cap_is_too_large(outcome.words, body, overflow=finish == "overflow"):
                 capped = False
             elif finish:
-                return replace(wasted.reply(""), finish=finish) if wasted else Reply("", finish=finish)
+                return structs.replace(wasted.reply("") if wasted else Reply(""), finish=finish)
             elif not (refused and dialect.drop_refused(outcome.words, body)):
                 has_answered = self._transport.has_answered
                 raise outcome.error(self._endpoint, self._credentials, has_answered=has_answered)

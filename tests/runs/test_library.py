@@ -26,7 +26,7 @@ ROWS = [
 
 
 def both_roles(request):
-    return WORLD.answer(request) if request.stop else WORLD.advise(request)
+    return WORLD.answer(request) if request.stop == "</answer>" else WORLD.advise(request)
 
 
 def test_the_public_names_all_resolve_and_importing_is_light():

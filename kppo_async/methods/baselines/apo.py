@@ -6,6 +6,8 @@ from functools import partial
 from itertools import chain, count, islice
 from typing import Literal
 
+from msgspec import structs
+
 from ...engine.grader import Outcome
 from ...settings import Settings
 from ...tasks.replies import quote
@@ -104,7 +106,7 @@ class _Round:
         """One group of errors gives a reason, the reason a rewrite, and the rewrite its paraphrases."""
         search, step, templates = self.search, self.step, self.search.templates
         group = draw(errors, self.options.errors, search.random("errors", step, sample))
-        unreasoned = [error._replace(text="(not shown)") for error in group]
+        unreasoned = [structs.replace(error, text="(not shown)") for error in group]
 
         def messages(template: str, **values: str) -> Iterator[Message]:
             for shown in failure_lists(templates, unreasoned) if group else ["(none)"]:
