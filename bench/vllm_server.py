@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.request import ProxyHandler, Request, build_opener
@@ -14,12 +14,13 @@ from urllib.request import ProxyHandler, Request, build_opener
 from kppo_async.errors import ModelError
 
 _STARTING_SECONDS = 600
-CPU_ARGUMENTS = (
-    *("--enforce-eager", "--dtype", "bfloat16"),  # compiling takes minutes
+_CPU_ARGUMENTS = (
+    "--enforce-eager",  # compiling takes minutes
     *("--block-size", "32"),  # the usual 128 tokens would leave short prompts uncached
     # On a CPU, vLLM 0.32 dies when it splits the prompt of a request that samples with a seed.
     *("--no-enable-chunked-prefill", "--max-model-len", "8192", "--max-num-batched-tokens", "8192"),
 )
+_PRINT_DTYPE = "from kppo_async.models.hardware import cpu_dtype_name; print(cpu_dtype_name())"
 _ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": "127.0.0.1",
@@ -48,15 +49,18 @@ def reset_prefix_cache(url: str) -> bool:
 
 
 @contextmanager
-def vllm_server(
-    model: str, log: Path, *, python: str = sys.executable, arguments: Sequence[str] = CPU_ARGUMENTS
-) -> Iterator[str]:
+def vllm_server(model: str, log: Path, *, python: str = sys.executable) -> Iterator[str]:
     """Gives the server's base URL once it answers. `python` is an interpreter that has vLLM."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}/v1"
     command = [python, "-m", "vllm.entrypoints.openai.api_server", "--host", "127.0.0.1", "--port", str(port)]
-    command += ["--model", model, "--enable-prefix-caching", "--enable-prompt-tokens-details", *arguments]
+    command += ["--model", model, "--enable-prefix-caching", "--enable-prompt-tokens-details"]
+    command += [
+        *_CPU_ARGUMENTS,
+        "--dtype",
+        subprocess.check_output([python, "-c", _PRINT_DTYPE], text=True).strip(),
+    ]
     log.parent.mkdir(parents=True, exist_ok=True)
     with (
         log.open("wb") as output,

@@ -9,24 +9,12 @@ from torch import Tensor
 from transformers import AttentionInterface
 
 from kppo_async.errors import InputError
+from kppo_async.models.hardware import best_dtype
 from kppo_async.models.loading import one_line
 from kppo_async.models.packed_attention import Pass, Pool, attention
 from kppo_async.models.scheduler import Scheduler, Sequence
 
 _ATTENTION = "kppo_packed"
-
-
-def best_device() -> torch.device:
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-
-
-def best_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware multiplies it; emulated, it is far slower than float32."""
-    if device.type == "cpu":
-        return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
-    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
-        return torch.bfloat16
-    return torch.float16
 
 
 class PackedModel:

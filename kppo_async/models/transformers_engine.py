@@ -17,8 +17,9 @@ from transformers.utils.logging import set_tqdm_hook
 from kppo_async.errors import InputError, ModelError
 from kppo_async.models.base import Finish, Reply, Request, Traits
 from kppo_async.models.chat import Chat
+from kppo_async.models.hardware import best_device, best_dtype
 from kppo_async.models.loading import check_options, explained, one_line
-from kppo_async.models.packed_model import PackedModel, best_device, best_dtype
+from kppo_async.models.packed_model import PackedModel
 from kppo_async.models.scheduler import Scheduler, Sequence
 
 

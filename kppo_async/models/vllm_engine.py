@@ -18,6 +18,7 @@ from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
 from kppo_async.errors import ModelError, TransientError
 from kppo_async.models.base import Reply, Request, Traits
 from kppo_async.models.chat import Chat
+from kppo_async.models.hardware import cpu_dtype_name
 from kppo_async.models.loading import check_options, explained, one_line
 from kppo_async.models.vllm_log import EngineLog
 from kppo_async.models.vllm_setup import (
@@ -39,6 +40,8 @@ class VllmEngine:
         known = {field.name for field in dataclasses.fields(AsyncEngineArgs)} - {"model"}
         check_options("vLLM", options, known | {"chat_template_kwargs"})
         arguments = engine_arguments(options, cpu=current_platform.is_cpu())
+        if current_platform.is_cpu():  # vLLM takes bfloat16 even where it has to be emulated
+            arguments.setdefault("dtype", cpu_dtype_name())
         template_options = arguments.pop("chat_template_kwargs", None)
         with ExitStack() as stack:
             self._log = stack.enter_context(EngineLog(arguments))

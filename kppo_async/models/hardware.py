@@ -1,0 +1,20 @@
+"""The device and number format that suit this machine."""
+
+import torch
+
+
+def best_device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def best_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware multiplies it; emulated, it is far slower than float32."""
+    if device.type == "cpu":
+        return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.bfloat16
+    return torch.float16
+
+
+def cpu_dtype_name() -> str:
+    return str(best_dtype(torch.device("cpu"))).removeprefix("torch.")
