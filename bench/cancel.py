@@ -45,6 +45,7 @@ def main(argv: list[str]) -> None:
             run_virtual(_runs(method, count, on)) for on in (False, True)
         )
         print(
-            f"{method:<11} {full:,} -> {calls:,} calls ({1 - calls / full:.1%} saved), {slow:,.0f} -> {quick:,.0f} s, "
+            f"{method:<11} {full:,} -> {calls:,} calls ({1 - calls / full:.1%} saved), "
+            f"{slow:,.0f} -> {quick:,.0f} s, "
             f"{'the same' if beams == expected else 'DIFFERENT'} beams"
         )

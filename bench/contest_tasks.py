@@ -8,7 +8,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-import pyarrow.parquet
+import pyarrow.parquet  # type: ignore[import-untyped]
 
 from kppo_async import Example, Sizes, Task, task_from_rows
 
@@ -60,7 +60,7 @@ def _reworded(name: str, facts: Mapping[str, str], wordings: Sequence[str], seed
 
 
 def currencies(_: Path, seed: int) -> Task:
-    """From the Unicode CLDR: countries with one currency of their own, other than a dollar, franc or pound."""
+    """From the Unicode CLDR: countries with a currency of their own that is no dollar, franc or pound."""
     from babel import Locale
     from babel.numbers import get_territory_currencies
 

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import tempfile
 import time
 from collections.abc import Awaitable
@@ -16,23 +17,29 @@ _TICK = 0.002
 
 
 async def _stalls(what: str, work: Awaitable[object]) -> None:
-    running, late = asyncio.ensure_future(work), []
+    running, late, collections = asyncio.ensure_future(work), [], [0.0, 0.0]
+    gc.callbacks.append(lambda _phase, _info: collections.append(1000 * time.perf_counter()))
     began = time.perf_counter()
     while not running.done():
         before = time.perf_counter()
         await asyncio.sleep(_TICK)
         late.append(1000 * (time.perf_counter() - before - _TICK))
+    gc.callbacks.pop()
     running.result()
     late.sort()
+    pause = max(end - start for start, end in zip(collections[::2], collections[1::2], strict=False))
     print(
-        f"{what}: {time.perf_counter() - began:.0f} s; the loop was late by {late[len(late) // 2]:.1f} ms at the median, "
-        f"{late[len(late) * 99 // 100]:.1f} at the 99th percentile and {late[-1]:.1f} at worst"
+        f"{what}: {time.perf_counter() - began:.0f} s. The loop was late by {late[len(late) // 2]:.1f} ms at "
+        f"the median, {late[len(late) * 99 // 100]:.1f} at the 99th percentile and {late[-1]:.1f} at worst. "
+        f"Python's longest garbage collection took {pause:.1f} ms."
     )
 
 
-async def _runs(url: str, count: int, steps: int, folder: Path) -> None:
+async def _runs(url: str, count: int, steps: int, folder: Path, freeze: bool) -> None:
     tasks = [World().task(f"task {seed}") for seed in range(count)]
     async with open_model("task", url=url) as task_model, open_model("optimizer", url=url) as optimizer:
+        if freeze:
+            gc.freeze()
         runs = (
             optimize(
                 task,
@@ -58,10 +65,13 @@ def main(argv: list[str]) -> None:
     parser.add_argument(
         "--speed", type=float, default=50, help="how many times faster than the standard profile"
     )
+    parser.add_argument(
+        "--freeze", action="store_true", help="the host calls gc.freeze() once it has started"
+    )
     parser.add_argument("--load", metavar="MODEL", help="load this model in process instead")
     args = parser.parse_args(argv)
     if args.load:
         asyncio.run(_stalls(f"loading {args.load}", _load(args.load)))
         return
     with simulated_server(speed=args.speed) as url, tempfile.TemporaryDirectory() as folder:
-        asyncio.run(_runs(url, args.runs, args.steps, Path(folder)))
+        asyncio.run(_runs(url, args.runs, args.steps, Path(folder), args.freeze))

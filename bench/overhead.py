@@ -25,6 +25,7 @@ from .server import simulated_server
 from .simulated.world import World
 
 _SPAN = 60
+_METHODS = ("kppo", "kppo-edits")
 
 
 class Mark(NamedTuple):
@@ -45,10 +46,14 @@ class _Counted:
         return reply
 
 
-async def _run(url: str, method: str, steps: int) -> tuple[list[Mark], float]:
+def _rows(steps: int) -> int:
+    return max(150, 5 * steps // 2)  # two passes, as in the paper
+
+
+async def _run(url: str, method: str, steps: int, facts: int) -> tuple[list[Mark], float]:
     """With the journal, the accountant, pruning checks, the progress lines and the result files."""
-    rows = max(150, 5 * steps // 2)  # two passes, as in the paper, so the prompt keeps growing
-    task, marks = World(facts=rows).task(sizes=(rows, 50, 100)), []
+    rows = _rows(steps)
+    task, marks = World(facts=facts).task(sizes=(rows, 50, 100)), []
     progress = RunProgress(Status())
 
     def listen(event: Event) -> None:
@@ -71,13 +76,13 @@ async def _run(url: str, method: str, steps: int) -> tuple[list[Mark], float]:
     return marks, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def _in_loop(url: str, method: str, steps: int) -> tuple[list[Mark], float]:
-    return uvloop.run(_run(url, method, steps))
+def _in_loop(url: str, method: str, steps: int, facts: int) -> tuple[list[Mark], float]:
+    return uvloop.run(_run(url, method, steps, facts))
 
 
-def _in_fresh_process(url: str, method: str, steps: int) -> tuple[list[Mark], float]:
+def _in_fresh_process(url: str, method: str, steps: int, facts: int = 150) -> tuple[list[Mark], float]:
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(_in_loop, url, method, steps).result()
+        return pool.submit(_in_loop, url, method, steps, facts).result()
 
 
 async def _bare(url: str, characters: int, calls: int = 3200) -> float:
@@ -111,26 +116,27 @@ def _startup(*arguments: str) -> float:
     return median(once() for _ in range(5))
 
 
+def _print_long_run(url: str, method: str, steps: int, facts: int) -> None:
+    marks, megabytes = _in_fresh_process(url, method, steps, facts)
+    print(f"{method}, {steps} steps on {facts:,} facts: {megabytes:.0f} MB at most")
+    for end in range(_SPAN, steps + 1, max(_SPAN, (steps - _SPAN) // 3)):
+        cost, size = _per_call(marks[end - _SPAN], marks[end]), marks[end - _SPAN // 2].characters
+        print(f"  steps {end - _SPAN + 1}-{end}: {cost:.2f} ms a call on a prompt of {size:,} characters")
+
+
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench overhead", description=__doc__)
-    parser.add_argument("--steps", type=int, default=600, help="of the long run")
+    parser.add_argument("--steps", type=int, default=600, help="of the long runs; 0 skips them")
     steps = parser.parse_args(argv).steps
-    print(
-        f"--help: {_startup('-m', 'kppo_async', '--help'):.2f} s; import: {_startup('-c', 'import kppo_async'):.2f} s"
-    )
+    print(f"--help: {_startup('-m', 'kppo_async', '--help'):.2f} s")
+    print(f"import: {_startup('-c', 'import kppo_async'):.2f} s")
     with simulated_server(instant=True) as url:
         print(f"bare aiohttp: {uvloop.run(_bare(url, 6000)):.2f} ms of CPU a call")
-        for method in ("kppo", "kppo-edits"):
+        for method in _METHODS:
             marks, _ = _in_fresh_process(url, method, 60)
-            print(
-                f"{method}, 60 steps: {_per_call(marks[0], marks[-1]):.2f} ms of CPU for each of {marks[-1].calls:,} answered calls"
-            )
-        for method in ("kppo", "kppo-edits"):
-            marks, megabytes = _in_fresh_process(url, method, steps)
-            print(f"{method}, {steps} steps: {megabytes:.0f} MB at most")
-            for end in range(_SPAN, steps + 1, max(_SPAN, (steps - _SPAN) // 3)):
-                size = marks[end - _SPAN // 2].characters
-                print(
-                    f"  steps {end - _SPAN + 1}-{end}: {_per_call(marks[end - _SPAN], marks[end]):.2f} ms a call on a prompt of "
-                    f"{size:,} characters (bare aiohttp: {uvloop.run(_bare(url, size)):.2f})"
-                )
+            cost = _per_call(marks[0], marks[-1])
+            print(f"{method}, 60 steps: {cost:.2f} ms of CPU for each of {marks[-1].calls:,} answered calls")
+        for method in _METHODS if steps else ():
+            # With few facts the prompt stops growing, which shows what the steps alone add.
+            for facts in (_rows(steps), 150):
+                _print_long_run(url, method, steps, facts)

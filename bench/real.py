@@ -25,8 +25,10 @@ async def _compare(args: argparse.Namespace) -> None:
                 result = await optimize(task, task_model=model, settings=settings)
                 seconds[method] = seconds.get(method, 0) + result.seconds
                 print(
-                    f"seed {seed} {method:<11} {result.seconds:4.0f} s, test {result.test.initial:.0%} -> {result.test.final:.0%}, "
-                    f"{result.tokens.task.calls} task calls, {result.tokens.optimizer.completion:,} optimizer tokens written, "
+                    f"seed {seed} {method:<11} {result.seconds:4.0f} s, "
+                    f"test {result.test.initial:.0%} -> {result.test.final:.0%}, "
+                    f"{result.tokens.task.calls} task calls, "
+                    f"{result.tokens.optimizer.completion:,} optimizer tokens written, "
                     f"{sum(result.dropped.values())} unusable proposals",
                     flush=True,
                 )

@@ -63,7 +63,8 @@ def test_bad_input_is_one_line_and_status_2_and_leaves_nothing(kppo, arguments, 
 
 def test_settings_come_from_toml_and_the_command_line_wins(kppo, server, data):
     Path("run.toml").write_text(
-        "steps = 1\nbeam-width = 3\nwindow = 4\nprune = true\ntask_price = [1, 2]\n[task-option]\ntop_p = 0.5\n"
+        "steps = 1\nbeam-width = 3\nwindow = 4\nprune = true\n"
+        "task_price = [1, 2]\n[task-option]\ntop_p = 0.5\n"
     )
     bodies = []
 
