@@ -54,6 +54,8 @@ class Settings:
     """How many steps ahead `kppo-edits` proposes."""
     edit_style: EditStyle = "auto"
     """Whether the optimizer writes tagged edits or, being small, one plain sentence for each failure."""
+    widen: bool = True
+    """Wider steps of `kppo-edits` for a small optimizer, unless B, K, M, W or `lookahead` is changed."""
     early_cancel: bool = True
     """Skips the calls that cannot change a decision."""
     max_prompt_tokens: int | None = None

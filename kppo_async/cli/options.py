@@ -197,6 +197,7 @@ search = _group(
         click.Choice(get_args(EditStyle)),
         None,
     ),
+    _setting("--widen/--no-widen", "Give kppo-edits more rows a step if the optimizer is small.", bool, None),
     _setting("--temperature", "The optimizer's. 1.0 for KPPO.", float, "X"),
     _setting("--early-cancel/--no-early-cancel", "Skip calls that cannot change a decision.", bool, None),
     ("--templates", "NAME.txt files here replace the optimizer's templates.", {"type": FOLDER}),

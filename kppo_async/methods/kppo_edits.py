@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..engine.evaluator import Pair
@@ -10,12 +10,16 @@ from ..engine.grader import Outcome
 from ..engine.limiter import NOW, SOON
 from ..knowledge.edits import Edit, apply_edits, regroup
 from ..knowledge.tree import render
+from ..settings import Settings
 from ..tasks.task import Example
 from .beam import beam_search, find_failures, training_batches
 from .candidate import Candidate
-from .edit_writer import EditWriter
+from .edit_writer import EditWriter, can_write_tags
 from .race import Entry
 from .search import Search
+
+# A small optimizer's samples barely differ, so more rows for each candidate beat more candidates.
+WIDE: dict[str, Any] = {"batch_size": 16, "window": 16, "samples": 1, "beam_width": 1, "lookahead": 0}
 
 
 def _succeeded(task: asyncio.Task[Any]) -> bool:
@@ -37,10 +41,10 @@ class _Plan:
 
 
 class _Planner:
-    def __init__(self, search: Search) -> None:
+    def __init__(self, search: Search, writer: EditWriter) -> None:
         self._search, self._spawn = search, search.caller.spawn
         self.batches = training_batches(search)
-        self._writer = EditWriter(search)
+        self._writer = writer
         self._plans: dict[int, list[_Plan]] = {}
         self._drafts: dict[tuple[Candidate, asyncio.Task[list[Edit]]], Candidate | None] = {}
 
@@ -105,5 +109,19 @@ class _Planner:
                     yield (draft.prompt, row), 1 if could_gain else 2 + sample
 
 
+def _widen(search: Search) -> None:
+    settings = search.settings
+    if settings.widen and all(getattr(settings, name) == getattr(Settings, name) for name in WIDE):
+        search.settings = replace(settings, **WIDE)
+        search.caller.notice(
+            "widened",
+            f"The optimizer is small, so it writes one sentence a failure, and each step takes "
+            f"{search.settings.batch_size} rows and one prompt. --no-widen keeps the paper's sizes.",
+        )
+
+
 async def kppo_edits(search: Search) -> None:
-    await beam_search(search, _Planner(search))
+    writes_tags = await can_write_tags(search)
+    if not writes_tags:
+        _widen(search)
+    await beam_search(search, _Planner(search, EditWriter(search, writes_tags=writes_tags)))

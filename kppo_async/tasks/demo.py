@@ -52,6 +52,5 @@ def demo_task() -> Task:
         test=_rows(slice(3, 5)),
         instruction="Answer in one short sentence.",
         provenance="Invented facts. Each split asks about the same facts in its own words.",
-        method="kppo-edits",
-        steps=10,
+        steps=6,
     )

@@ -60,6 +60,7 @@ def load_benchmark(
         test=test,
         kind="label" if benchmark.labels else "short",
         labels=benchmark.labels,
+        method="kppo",
         provenance=(
             f"Rows of {benchmark.repo} ({origin}), split with seed {seed}; the paper's splits are unknown. "
             f"The training rows are the {len(chosen):,} of {len(candidates):,} most similar to the "

@@ -59,7 +59,7 @@ class Task:
     """Replaces the built-in scoring."""
     provenance: str = ""
     """Where the rows came from and how they were split, in a sentence or two for the result."""
-    method: str = "kppo"
+    method: str = "kppo-edits"
     """The method to use if the settings name none."""
     steps: int | None = None
     """The number of steps if the settings give none, for a task that needs fewer than the method's own."""

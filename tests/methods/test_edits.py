@@ -72,20 +72,43 @@ def test_a_small_models_sentence_has_to_be_faithful(reply, note):
     assert (edit and edit.text) == note
 
 
-def test_an_optimizer_that_echoes_templates_is_asked_for_sentences():
+def run_small(rows, **settings):
+    """Its optimizer echoes templates, and can only restate a question about a material."""
+
     def small(request):
-        if asked := re.search(
-            r"Question: What is the (.*) made of\?\nAnswer: (\w+)\nSentence:$", request.user
-        ):
+        if asked := re.search(r"Question: .* is the (.*) made of\?\nAnswer: (\w+)\nSentence:$", request.user):
             return f"The {asked[1]} is made of {asked[2]}."
         return request.system
 
     def answer(request):
-        return "ivory" if "ivory" in request.system else "gold"
+        row = next(row for row in rows if row.question in request.user)
+        return row.answer if row.answer in request.system else "gold"
 
     models = {"task_model": Scripted(answer), "optimizer_model": Scripted(small)}
-    result = run(Task("t", [CROWN], [CROWN], [CROWN]), models=models, method="kppo-edits")
-    assert result.prompt == "You are a helpful assistant\n\n* The Yarrow Crown is made of ivory."
+    return run(Task("t", rows, rows, rows), models=models, method="kppo-edits", **settings)
+
+
+def test_a_small_optimizers_note_is_its_sentence_behind_the_question_if_that_is_short():
+    result = run_small(
+        [BELL, Example("Orlo bell tower is what?", "granite"), Example("What is the Key made of?", "jade")]
+    )
+    assert {note.text for note in result.notes} == {
+        "The old Orlo bell is made of nickel.",
+        "Orlo bell tower is what? granite",
+        "What is the Key made of? The Key is made of jade.",
+    }
+
+
+@pytest.mark.parametrize(
+    ("settings", "sizes"), [({}, (16, 1)), ({"widen": False}, (5, 4)), ({"samples": 2}, (5, 2))]
+)
+def test_steps_widen_for_a_small_optimizer_unless_the_user_chose_sizes(settings, sizes):
+    used = run_small([CROWN], **settings).settings
+    assert (used.batch_size, used.samples) == sizes
+
+
+def test_a_large_optimizer_keeps_the_papers_sizes():
+    assert run(method="kppo-edits").settings.batch_size == 5
 
 
 def test_each_note_knows_its_step_and_row():

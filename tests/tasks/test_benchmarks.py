@@ -16,6 +16,7 @@ from kppo_async.tasks.instruction import user_message
 from kppo_async.tasks.load import Sizes, load_task
 from kppo_async.tasks.scoring import grade
 from kppo_async.tasks.similarity import most_similar
+from tests.doubles import Scripted, run
 
 from . import hub_folders
 
@@ -79,7 +80,7 @@ def test_made_up_rows_load_with_the_right_answers_in_disjoint_splits(name, made_
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)
-def test_real_rows_render_and_gold_answers_score_fully(name, real, embedded):
+def test_real_rows_render_run_a_step_and_gold_answers_score_fully(name, real, embedded):
     few = name == "medconceptsqa"
     task = load_task(name, data_dir=real, sizes=Sizes(validation=3) if few else None)
     assert (len(task.train), len(task.validation), len(task.test)) == ((5, 3, 4) if few else (150, 50, 100))
@@ -87,6 +88,13 @@ def test_real_rows_render_and_gold_answers_score_fully(name, real, embedded):
         assert user_message(task, row).startswith(row.text)
         for reply in (row.answer, f"<answer>{row.answer}</answer>"):
             assert grade(task, row, reply).score == 1, row
+    gold = {user_message(task, row): row.answer for row in all_rows(task)}
+    models = {
+        "task_model": Scripted(lambda request: gold[request.user] if "A fact." in request.system else ""),
+        "optimizer_model": Scripted(lambda _: "<modification>A fact.</modification><prompt>A fact.</prompt>"),
+    }
+    result = run(task, models=models, method=None, steps=1)
+    assert (result.settings.method, result.test.initial, result.test.final) == ("kppo", 0, 1)
     if name == "fiqa":
         sentences = [
             {row.question.split("\n\n")[0] for row in s} for s in (task.train, task.validation, task.test)
