@@ -37,7 +37,7 @@ async def _runs(method: str, count: int, early_cancel: bool) -> tuple[int, float
 
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench cancel", description=__doc__)
-    parser.add_argument("--runs", type=int, default=15, help="at once, each at the paper's settings")
+    parser.add_argument("--runs", type=int, default=30, help="at once, each at the paper's settings")
     count = parser.parse_args(argv).runs
     print(f"Simulated: {count} runs at once. A call counts once it reaches the engine, aborted or not.")
     for method in ("kppo", "kppo-edits"):

@@ -61,9 +61,9 @@ async def _load(name: str) -> None:
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench guest", description=__doc__)
     parser.add_argument("--runs", type=int, default=50)
-    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--steps", type=int, default=6)
     parser.add_argument(
-        "--speed", type=float, default=50, help="how many times faster than the standard profile"
+        "--speed", type=float, default=20, help="how many times faster than the standard profile"
     )
     parser.add_argument(
         "--freeze", action="store_true", help="the host calls gc.freeze() once it has started"

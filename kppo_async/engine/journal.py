@@ -159,6 +159,8 @@ async def open_journal(folder: Path, identity: Mapping[str, object]) -> AsyncIte
     """Locks the folder, and refuses it if it holds calls made under another identity."""
     journal = Journal(folder)
     try:
+        # The first job starts the thread, which blocks. Many runs doing so at once would stall the loop.
+        await asyncio.to_thread(journal._thread.submit, lambda: None)
         await journal._in_thread(journal._open, identity)
         yield journal
     finally:

@@ -14,7 +14,7 @@ _FORGETTING = 0.9999  # a call, so that the estimate follows a server that slows
 _SPARE_FACTOR = 1.1  # a little past the capacity, or a larger one would never be found
 _NEEDED_FACTOR = 4  # batching engines keep gaining throughput long after each stream has slowed
 _QUICK_CALL = 0.05  # seconds; against a model this quick, a guess costs us more time than it saves
-_BURST = 16  # calls started in one turn of the event loop, which may be serving others too
+_BURST = 4  # calls started in one turn of the event loop, which may be serving others too
 _SPARE_DELAY = 0.002  # lets a finished call's consequences cancel the optional calls in line
 
 
