@@ -120,9 +120,7 @@ def main(argv: list[str]) -> None:
     argparse.ArgumentParser(prog="python -m bench commands", description=__doc__).parse_args(argv)
     with simulated_server(instant=True) as url:
         small, large = _measure(url, 1), _measure(url, 10)
-    print(
-        f"Small is {_ROWS:,} rows, {_HELD_OUT} each to validate and test, {_STEPS} steps and one seed."
-    )
+    print(f"Small is {_ROWS:,} rows, {_HELD_OUT} each to validate and test, {_STEPS} steps and one seed.")
     rows = [
         [name, f"{small[name]:.2f}", f"{large[name]:.2f}", f"{large[name] / small[name]:.1f}"]
         for name in small

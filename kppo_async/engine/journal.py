@@ -16,6 +16,7 @@ from .accountant import Purpose
 
 FILE = "journal.sqlite"
 FORMAT = 1
+_COMMIT_GAP = 0.004  # seconds; a busy journal then writes many calls at once
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE identity (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -86,6 +87,7 @@ class Journal:
             for done in waiting:
                 if not done.done():
                     done.set_exception(failure) if failure else done.set_result(None)
+            await asyncio.sleep(_COMMIT_GAP)
         self._writer = None
 
     def _in_thread(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:

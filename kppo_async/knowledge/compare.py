@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain
 
 from .tree import Node
-from .words import content_words, spaced, words
+from .words import content_words, words
 
 PASTED_WORDS = 8
 PASTED_RUN = 20  # a long question counts as pasted well before all of it is
@@ -12,13 +14,16 @@ PASTED_RUN = 20  # a long question counts as pasted well before all of it is
 
 def share_lost(parent: Node, rewrite: str) -> float:
     """The share of the parent's notes that are gone. A note survives rewording, as its rare words do."""
-    notes = [said for note in parent.notes() if (said := content_words(note.text))]
-    if not notes:
+    texts, lines = [note.text for note in parent.notes()], rewrite.splitlines()
+    verbatim = {line.lstrip("*- ") for line in lines}
+    changed = [said for text in texts if text not in verbatim and (said := content_words(text))]
+    if not changed:
         return 0.0
-    present = set().union(*(content_words(line) for line in rewrite.splitlines()))
-    counts = Counter(word for said in notes for word in said)
+    notes = [said for text in texts if (said := content_words(text))]
+    present = set().union(*map(content_words, lines))
+    counts = Counter(chain.from_iterable(notes))
     lost = 0
-    for said in notes:
+    for said in changed:
         rarest = min(counts[word] for word in said)
         marks = [word in present for word in said if counts[word] == rarest]
         lost += 2 * sum(marks) < len(marks)
@@ -36,8 +41,14 @@ def pasted_phrases(questions: Sequence[str]) -> list[str]:
     return phrases
 
 
+@lru_cache(maxsize=4096)
+def _line_words(line: str) -> str:
+    """Most lines of a rewrite are its parent's."""
+    return "".join(f"{word} " for word in words(line))
+
+
 def holds_any(text: str, phrases: Sequence[str]) -> bool:
-    plain = spaced(text) if phrases else ""
+    plain = " " + "".join(map(_line_words, text.splitlines())) if phrases else ""
     return any(phrase in plain for phrase in phrases)
 
 

@@ -1,5 +1,6 @@
 """A prompt in the search, and where it came from."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,6 +21,7 @@ class Candidate:
     failures: Sequence[Example] = ()
     """The rows that the optimizer was shown to make it."""
     _tree: Node | None = None
+    _note_texts: tuple[str, ...] | None = None
 
     @property
     def text(self) -> str:
@@ -36,9 +38,15 @@ class Candidate:
             self._tree = parse(self.body)
         return self._tree
 
+    @property
+    def note_texts(self) -> tuple[str, ...]:
+        if self._note_texts is None:  # interned, as a line of ancestors repeats most of them
+            self._note_texts = tuple(sys.intern(note.text) for note in self.tree.notes())
+        return self._note_texts
+
     def forget_parse(self) -> None:
-        """Frees the tree of a rewritten prompt, which can be parsed again."""
-        self._tree = None
+        """Frees the tree of a rewritten prompt, and keeps only what tracing its notes needs."""
+        self._note_texts, self._tree = self.note_texts, None
 
     def overflows_where(self, other: "Candidate", rows: Sequence[Example]) -> bool:
         """Whether it is known to be too long for the task model on a row where the other is not."""

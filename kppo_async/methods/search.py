@@ -197,7 +197,7 @@ class Search:
         """Ends a step. If the run stops now, it chooses among `finalists`, which come best first."""
         self.finalists = list(finalists)
         best = finalists[0]
-        notes = len(best.tree.notes()) if best is not self.first else 0
+        notes = len(best.note_texts) if best is not self.first else 0
         seconds = float(await self.caller.remember(digest("step", step), repr(self.caller.meter.seconds)))
         self.history.append(Step(step, seconds, accuracy, notes, len(best.text)))
         self.caller.emit(StepDone(step, seconds, accuracy, notes, tuple(each.text for each in finalists)))

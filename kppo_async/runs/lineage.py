@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from ..knowledge.compare import likeness
-from ..knowledge.tree import Node, Origin, parse
+from ..knowledge.tree import Node, Origin
 from ..methods.candidate import Candidate
 from ..methods.edit_replies import likeliest_source
 from ..result import Change, Note, Source
@@ -50,7 +50,7 @@ def _traced(candidate: Candidate) -> dict[str, Origin]:
     """A rewrite rewords freely, so a new line that resembles a vanished one is taken to be the same note."""
     origins: dict[str, Origin] = {}
     for each in candidate.ancestry():
-        texts = [note.text for note in parse(each.body).notes()]
+        texts = each.note_texts
         vanished = sorted(origins.keys() - texts)
         traced = {}
         for text in texts:
