@@ -8,6 +8,8 @@ from kppo_async import Settings, load_task, open_model, optimize
 
 from . import yardsticks  # noqa: F401
 
+_WIDE = "-wide"  # as the product runs with a small optimizer; the others keep the paper's sizes
+
 
 async def _compare(args: argparse.Namespace) -> None:
     seconds: dict[str, float] = {}
@@ -16,7 +18,8 @@ async def _compare(args: argparse.Namespace) -> None:
             task = await asyncio.to_thread(load_task, args.task, seed=seed, data_dir=args.data_dir)
             for method in args.methods:
                 settings = Settings(
-                    method=method,
+                    method=method.removesuffix(_WIDE),
+                    widen=method.endswith(_WIDE),
                     seed=seed,
                     steps=args.steps,
                     task_max_tokens=args.task_tokens,
@@ -25,7 +28,7 @@ async def _compare(args: argparse.Namespace) -> None:
                 result = await optimize(task, task_model=model, settings=settings)
                 seconds[method] = seconds.get(method, 0) + result.seconds
                 print(
-                    f"seed {seed} {method:<11} {result.seconds:4.0f} s, "
+                    f"seed {seed} {method:<15} {result.seconds:4.0f} s, "
                     f"test {result.test.initial:.0%} -> {result.test.final:.0%}, "
                     f"{result.tokens.task.calls} task calls, "
                     f"{result.tokens.optimizer.completion:,} optimizer tokens written, "
@@ -50,7 +53,7 @@ def main(argv: list[str]) -> None:
     add(
         "--methods",
         nargs="+",
-        default=["kppo-edits", "staged"],
+        default=["kppo-edits", "kppo-edits-wide", "staged"],
         help="in order; a later one may find prefixes cached",
     )
     add("--task-tokens", type=int, default=Settings.task_max_tokens)

@@ -118,6 +118,6 @@ class EditWriter:
             rank=rank,
         )
         edit = read_sentence(reply, row, step) if reply is not None else None
-        if reply is not None and not edit:
+        if reply is not None and not self._with_cue(edit, row, step):
             search.drop(step, "no edit in the reply")
         return edit

@@ -1,6 +1,10 @@
-"""The device and number format that suit this machine."""
+"""The device, number format and concurrency that suit this machine."""
 
 import torch
+
+from kppo_async.models.base import Traits
+
+_CPU_CALLS = 32
 
 
 def best_device() -> torch.device:
@@ -18,3 +22,8 @@ def best_dtype(device: torch.device) -> torch.dtype:
 
 def cpu_dtype_name() -> str:
     return str(best_dtype(torch.device("cpu"))).removeprefix("torch.")
+
+
+def engine_traits(name: str, calls: int, *, cpu: bool) -> Traits:
+    """A CPU is busy long before its batch is full, so it starts low, and gets few calls made on a guess."""
+    return Traits(name, concurrency=min(calls, _CPU_CALLS) if cpu else calls, max_concurrency=calls)

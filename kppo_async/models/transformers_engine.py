@@ -15,9 +15,9 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils.logging import set_tqdm_hook
 
 from kppo_async.errors import InputError, ModelError
-from kppo_async.models.base import Finish, Reply, Request, Traits
+from kppo_async.models.base import Finish, Reply, Request
 from kppo_async.models.chat import Chat
-from kppo_async.models.hardware import best_device, best_dtype
+from kppo_async.models.hardware import best_device, best_dtype, engine_traits
 from kppo_async.models.loading import check_options, explained, one_line
 from kppo_async.models.packed_model import PackedModel
 from kppo_async.models.scheduler import Scheduler, Sequence
@@ -75,7 +75,7 @@ class TransformersEngine:
             max_tokens=settings.max_num_batched_tokens,
         )
         calls = 4 * settings.max_num_seqs  # waiting here is free, and in priority order
-        self.traits = Traits(name, concurrency=calls, max_concurrency=calls)
+        self.traits = engine_traits(name, calls, cpu=model.device.type == "cpu")
         self._arrivals = itertools.count()
         self._inbox: SimpleQueue[_Call | None] = SimpleQueue()
         self._ended: str | None = None

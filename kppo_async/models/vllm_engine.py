@@ -16,9 +16,9 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
 
 from kppo_async.errors import ModelError, TransientError
-from kppo_async.models.base import Reply, Request, Traits
+from kppo_async.models.base import Reply, Request
 from kppo_async.models.chat import Chat
-from kppo_async.models.hardware import cpu_dtype_name
+from kppo_async.models.hardware import cpu_dtype_name, engine_traits
 from kppo_async.models.loading import check_options, explained, one_line
 from kppo_async.models.vllm_log import EngineLog
 from kppo_async.models.vllm_setup import (
@@ -59,7 +59,7 @@ class VllmEngine:
         self._ids = itertools.count()
         # Twice the batch, so that a freed place is filled at once from vLLM's own priority queue.
         calls = 2 * config.scheduler_config.max_num_seqs * self._ranks
-        self.traits = Traits(name, concurrency=calls, max_concurrency=calls)
+        self.traits = engine_traits(name, calls, cpu=current_platform.is_cpu())
 
     async def complete(self, request: Request) -> Reply:
         if self._closed:

@@ -58,10 +58,13 @@ async def check_cancelling(engine):
 
 async def test_an_engine_caches_stops_aborts_reports_its_death_and_leaves_no_process():
     import psutil
+    import torch
 
     before = set(psutil.Process().children(recursive=True))
     async with open_backend(NAME, options={"max_model_len": 4096}) as engine:
         assert engine.traits.name == NAME
+        if not torch.accelerator.is_available() and not torch.cpu._is_avx512_bf16_supported():
+            assert engine.llm.model_config.dtype == torch.float32
         started = set(psutil.Process().children(recursive=True)) - before
         started = {process for process in started if "resource_tracker" not in " ".join(process.cmdline())}
         await check_replies(engine)
