@@ -15,7 +15,7 @@ from .grader import Grader, Outcome
 from .limiter import NOW, Rank, Ticket, Urgency
 
 _CHUNK = 32  # rows started between two turns of the event loop
-_FEW = 8  # rows that one fetch keeps in line while others have filled it
+_FEW = 8  # rows that one fetch keeps in line if they are optional, or others have filled it
 
 
 class Prompt:
@@ -74,7 +74,7 @@ class Evaluator:
                 watch.add((prompt, row), rank, purpose)
                 if index % _CHUNK == 0:
                     await asyncio.sleep(0)
-                while len(watch.wanted) >= _FEW and self.limiter.is_backlogged:
+                while len(watch.wanted) >= _FEW and (rank[0] >= Urgency.MAYBE or self.limiter.is_backlogged):
                     await watch.changed()
             while watch.wanted:
                 await watch.changed()
