@@ -26,6 +26,7 @@ _REASON = re.compile(r"(?:[-–—(:]|(?:because|since|as|which|is (?:the )?(?:c
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[DMS][rt]\.)\s+|\n+|(?<=。)")
 _DOUBT = frozenset(words("not no never neither nor t or except maybe perhaps possibly 不 或"))
 _LISTING = re.compile(r"[,;、，]\s|[、，]|\D[,/]\D|\b(?:and|or)\b")
+_ENDING = re.compile(r"(?<=[a-z]{2})(?:e[sd]?|s|ing)$")
 _ITEM = re.compile(r"\s*(?:[-*•]|\d+[.)])\s")
 
 
@@ -135,7 +136,9 @@ def _affirms(sentence: str, following: str, answer: str, frame: frozenset[str]) 
     if not found or answer in FILLER:
         return False
     before, after = head.split(), tail.split()
-    extra = [word for word in before + after if word not in frame]
+    stems = {_ENDING.sub("", word) for word in frame - FILLER}  # "uses" repeats the question's "use"
+    new = [word for word in before + after if word not in frame]
+    extra = [word for word in new if word in _DOUBT or _ENDING.sub("", word) not in stems]
     neighbours = before[-1:] + after[:1]
     if len(extra) > 3 or _DOUBT.intersection(extra) or _DOUBT.intersection(neighbours):
         return False

@@ -82,6 +82,19 @@ def test_short_answers(answer, reply, is_right):
     assert grade(SHORT, Example("What is the capital of Tessaly?", answer), reply).score == is_right
 
 
+@pytest.mark.parametrize(
+    ("question", "reply", "is_right"),
+    [
+        ("Which port does SSH use?", "SSH uses 22.", True),
+        ("Which port is used by SSH?", "SSH is using 22.", True),
+        ("Which port does SSH use?", "SSH avoids 22.", False),
+        ("Which port do the notes give?", "The notes do not give the port as 22.", False),
+    ],
+)
+def test_a_reply_may_inflect_the_words_of_its_question(question, reply, is_right):
+    assert grade(SHORT, Example(question, "22"), reply).score == is_right
+
+
 def test_any_accepted_answer_is_right():
     assert grade(SHORT, Example("Who?", "Robert", also=("Bob",)), "It is Bob.").score == 1
 
