@@ -1,5 +1,7 @@
 """Tasks small enough for a small model on a CPU: three for the contest, and others to tune on."""
 
+import errno
+import os
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -121,12 +123,56 @@ def status_codes(_: Path, seed: int) -> Task:
     return _reworded("status-codes", facts, wordings, seed)
 
 
+def error_names(_: Path, seed: int) -> Task:
+    """The C library's messages, which are fragments and no questions."""
+    facts = {os.strerror(number): name for number, name in errno.errorcode.items()}
+    wordings = ("{}", "Error: {}", "The log says {}.", "I got '{}'. Which one?", "{} is what?")
+    return _reworded("error-names", facts, wordings, seed)
+
+
+def zone_cities(_: Path, seed: int) -> Task:
+    """From the Unicode CLDR: countries with one time zone, which is named after a city."""
+    from babel import Locale
+    from babel.core import get_global
+
+    countries, facts = Locale("en").territories, {}
+    for code, (zone, *others) in get_global("territory_zones").items():
+        city = zone.rpartition("/")[2]
+        if not others and city.isalpha() and code in countries and city[:4] not in countries[code]:
+            facts[countries[code]] = city
+    wordings = (
+        "What is the main city of {}?",
+        "Which city is the main one in {}?",
+        "What is the chief city of {} called?",
+        "Tell me the main city of {}.",
+        "For {}, which city matters most?",
+    )
+    return _reworded("zone-cities", facts, wordings, seed)
+
+
+def exam_subjects(data: Path, seed: int) -> Task:
+    subjects = ("Anatomy", "Biochemistry", "Dental", "Microbiology", "Pharmacology", "Pediatrics")
+    rows = [
+        Example(row["question"], row["subject_name"])
+        for row in _read(data / "medmcqa" / "data" / "test-00000-of-00001.parquet")
+        if row["subject_name"] in subjects and len(row["question"]) < 100
+    ]
+    random.Random(seed).shuffle(rows)
+    even = [row for subject in subjects for row in [row for row in rows if row.answer == subject][:40]]
+    task = task_from_rows(even, name="exam-subjects", seed=seed, kind="label", sizes=SIZES)
+    ask = f"Which subject is this from? Choose from: {', '.join(task.labels)}. Reply with that alone."
+    return replace(task, instruction=ask)
+
+
 TASKS: dict[str, Callable[[Path, int], Task]] = {
     "fiqa-aspects": fiqa_aspects,
     "currencies": currencies,
     "medmcqa-facts": medmcqa_facts,
     "fiqa-sentiment": fiqa_sentiment,
     "status-codes": status_codes,
+    "error-names": error_names,
+    "zone-cities": zone_cities,
+    "exam-subjects": exam_subjects,
 }
 CONTEST = ("fiqa-aspects", "currencies", "medmcqa-facts")
 """Nothing is tuned on these. `demo` and the others in TASKS are for tuning."""
