@@ -53,7 +53,7 @@ class Settings:
     lookahead: int = 3
     """How many steps ahead `kppo-edits` proposes."""
     edit_style: EditStyle = "auto"
-    """Whether the optimizer writes tagged edits or, being small, one plain sentence for each failure."""
+    """Whether the optimizer writes tagged edits or, being small, leaves it to cards and plain sentences."""
     widen: bool = True
     """Wider steps of `kppo-edits` for a small optimizer, unless B, K, M, W or `lookahead` is changed."""
     early_cancel: bool = True

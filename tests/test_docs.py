@@ -17,12 +17,8 @@ MODEL, URL = "HuggingFaceTB/SmolLM2-360M-Instruct", "http://localhost:8000/v1"
 
 
 def small_model(request):
-    if asked := re.search(r"Question: (.*)\?\nAnswer: (.*)\nSentence:$", request.user):
-        return f"{' '.join(re.findall(r'[A-Za-z]{4,}', asked[1]))} {asked[2]}."
-    names = set(re.findall(r"\b[A-Z][a-z]{4,}", request.user)) - {"Which", "Answer"}
-    notes = [
-        line for line in request.system.splitlines() if line.startswith("* ") and names & set(line.split())
-    ]
+    names = re.findall(r"\b[A-Z][a-z]{4,}", request.user)
+    notes = [line for line in request.system.splitlines() if any(f'"{name}"' in line for name in names)]
     return notes[0].split()[-1] if notes else "No idea."
 
 
@@ -58,6 +54,10 @@ async def test_the_library_samples(tmp_path):
     scores, shouted = await follow("library.md", tmp_path)
     assert len([float(score) for score in scores.split()]) == 3
     assert shouted.endswith("a smaller model.\n1.0\n")
+
+
+async def test_the_sample_of_loading_files(tmp_path):
+    assert await follow("data-files.md", tmp_path) == [""]
 
 
 @pytest.mark.parametrize(

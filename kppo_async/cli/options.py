@@ -193,7 +193,7 @@ search = _group(
     _setting("--lookahead", "How many steps ahead kppo-edits proposes."),
     _setting(
         "--edit-style",
-        "Tagged edits, or plain sentences from a small optimizer.",
+        "Tagged edits, or cards and sentences for a small optimizer.",
         click.Choice(get_args(EditStyle)),
         None,
     ),

@@ -26,7 +26,7 @@ class TreeLimitError(ValueError):
 class Origin(NamedTuple):
     step: int
     row: str
-    """The text of the training row whose failure brought the note."""
+    """The text of the training row that brought the note."""
 
 
 class Node(NamedTuple):

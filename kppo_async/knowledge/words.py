@@ -19,6 +19,7 @@ has have had do does did will would which who whom whose what where when how the
 called named known answer correct 是 为 的 答 案
 """
 FILLER = frozenset(_FILLER.split())
+NEGATIONS = frozenset(("not", "no", "never", "neither", "nor", "t", "except", "不"))
 
 
 def words(text: str) -> list[str]:

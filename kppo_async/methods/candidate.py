@@ -20,6 +20,8 @@ class Candidate:
     """The training rows of its step."""
     failures: Sequence[Example] = ()
     """The rows that the optimizer was shown to make it."""
+    examples: str = ""
+    """Worked examples that end its text, and are no part of its tree."""
     _tree: Node | None = None
     _note_texts: tuple[str, ...] | None = None
 

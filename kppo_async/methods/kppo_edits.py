@@ -5,21 +5,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..engine.background import off_loop
 from ..engine.evaluator import Pair
 from ..engine.grader import Outcome
 from ..engine.limiter import NOW, SOON
-from ..knowledge.edits import Edit, apply_edits, regroup
+from ..knowledge.edits import apply_edits, regroup
 from ..knowledge.tree import render
 from ..settings import Settings
 from ..tasks.task import Example
 from .beam import beam_search, find_failures, training_batches
 from .candidate import Candidate
-from .edit_writer import EditWriter, can_write_tags
+from .cards import Cards
+from .plain_writer import PlainWriter
 from .race import Entry
 from .search import Search
+from .tag_writer import Revision, TagWriter, can_write_tags
 
 # A small optimizer's samples barely differ, so more rows for each candidate beat more candidates.
-WIDE: dict[str, Any] = {"batch_size": 16, "window": 16, "samples": 1, "beam_width": 1, "lookahead": 0}
+_NARROW = {"samples": 1, "beam_width": 1, "lookahead": 0}
+_SENTENCE_ROWS, _CARD_ROWS = 16, 48
 
 
 def _succeeded(task: asyncio.Task[Any]) -> bool:
@@ -31,7 +35,7 @@ class _Plan:
     """What one prompt failed in a coming batch, and each sample of edits for that."""
 
     failures: asyncio.Task[list[Outcome]]
-    samples: list[asyncio.Task[list[Edit]]]
+    samples: list[asyncio.Task[Revision]]
 
     def __contains__(self, row: object) -> bool:
         return row in self.failed_rows()
@@ -41,12 +45,12 @@ class _Plan:
 
 
 class _Planner:
-    def __init__(self, search: Search, writer: EditWriter) -> None:
+    def __init__(self, search: Search, writer: TagWriter | PlainWriter) -> None:
         self._search, self._spawn = search, search.caller.spawn
         self.batches = training_batches(search)
         self._writer = writer
         self._plans: dict[int, list[_Plan]] = {}
-        self._drafts: dict[tuple[Candidate, asyncio.Task[list[Edit]]], Candidate | None] = {}
+        self._drafts: dict[tuple[Candidate, asyncio.Task[Revision]], Candidate | None] = {}
 
     def propose(self, step: int, beam: Sequence[Candidate]) -> list[Entry]:
         search = self._search
@@ -71,24 +75,24 @@ class _Planner:
         search, rank = self._search, NOW if step == now else SOON
         failures = self._spawn(find_failures(search, parent, self.batches.batch(step), step, rank))
 
-        async def write(sample: int) -> list[Edit]:
+        async def write(sample: int) -> Revision:
             found = await asyncio.shield(failures)
-            return await self._writer.write(parent, found, step, place, sample, rank) if found else []
+            return await self._writer.write(parent, found, step, place, sample, rank) if found else Revision()
 
         return _Plan(failures, [self._spawn(write(sample)) for sample in range(search.settings.samples)])
 
-    def _apply(self, parent: Candidate, edits: asyncio.Task[list[Edit]]) -> Candidate | None:
+    def _apply(self, parent: Candidate, edits: asyncio.Task[Revision]) -> Candidate | None:
         if (parent, edits) not in self._drafts:
-            settings, tree = self._search.settings, apply_edits(parent.tree, edits.result())
+            settings, revision = self._search.settings, edits.result()
+            tree, examples = apply_edits(parent.tree, revision.edits), revision.examples or parent.examples
             if settings.prune and tree is not parent.tree:
                 tree = regroup(tree, settings.max_children, settings.max_imbalance)
-            self._drafts[parent, edits] = (
-                None if tree is parent.tree else self._search.draft(render(tree), tree)
-            )
+            is_new = tree is not parent.tree or examples != parent.examples
+            self._drafts[parent, edits] = self._search.draft(render(tree), tree, examples) if is_new else None
         return self._drafts[parent, edits]
 
     async def _child(
-        self, parent: Candidate, plan: _Plan, edits: asyncio.Task[list[Edit]], step: int
+        self, parent: Candidate, plan: _Plan, edits: asyncio.Task[Revision], step: int
     ) -> Candidate | None:
         await asyncio.shield(edits)
         if not (draft := self._apply(parent, edits)):
@@ -109,19 +113,24 @@ class _Planner:
                     yield (draft.prompt, row), 1 if could_gain else 2 + sample
 
 
-def _widen(search: Search) -> None:
-    settings = search.settings
-    if settings.widen and all(getattr(settings, name) == getattr(Settings, name) for name in WIDE):
-        search.settings = replace(settings, **WIDE)
+def _widen(search: Search, rows: int) -> None:
+    settings, rows = search.settings, min(rows, len(search.task.train))
+    sizes: dict[str, Any] = {"batch_size": rows, "window": rows, **_NARROW}
+    if settings.widen and all(getattr(settings, name) == getattr(Settings, name) for name in sizes):
+        search.settings = replace(settings, **sizes)
         search.caller.notice(
             "widened",
-            f"The optimizer is small, so it writes one sentence a failure, and each step takes "
-            f"{search.settings.batch_size} rows and one prompt. --no-widen keeps the paper's sizes.",
+            f"The optimizer is small, so each step takes {rows} rows and one prompt. "
+            "--no-widen keeps the paper's sizes.",
         )
 
 
 async def kppo_edits(search: Search) -> None:
-    writes_tags = await can_write_tags(search)
-    if not writes_tags:
-        _widen(search)
-    await beam_search(search, _Planner(search, EditWriter(search, writes_tags=writes_tags)))
+    writer: TagWriter | PlainWriter
+    if await can_write_tags(search):
+        writer = TagWriter(search)
+    else:
+        cards = await off_loop(Cards, search.task)
+        _widen(search, _CARD_ROWS if cards.suit_the_task else _SENTENCE_ROWS)
+        writer = PlainWriter(search, cards)
+    await beam_search(search, _Planner(search, writer))

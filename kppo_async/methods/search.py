@@ -161,10 +161,10 @@ class Search:
             return None
         return await self.accept(self.draft(body), parent, step, batch, failures)
 
-    def draft(self, body: str, tree: Node | None = None) -> Candidate:
+    def draft(self, body: str, tree: Node | None = None, examples: str = "") -> Candidate:
         """A candidate that is not yet accepted, and has no place in the search."""
-        text = "\n\n".join(filter(None, (self.preamble, body)))
-        return Candidate(self.evaluator.prompt(text), len(self.preamble), _tree=tree)
+        text = "\n\n".join(filter(None, (self.preamble, body, examples)))
+        return Candidate(self.evaluator.prompt(text), len(self.preamble), examples=examples, _tree=tree)
 
     async def accept(
         self,

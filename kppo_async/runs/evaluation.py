@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Literal
 
+from ..engine.background import off_loop
 from ..engine.caller import open_caller
 from ..engine.evaluator import Evaluator
 from ..engine.shared_model import share
@@ -15,7 +16,6 @@ from ..result import Accounts, Answer
 from ..settings import Budget, Settings
 from ..tasks.load import load_unsplit
 from ..tasks.task import Example, Metric, Task
-from .background import off_loop
 from .inputs import TaskSource, as_task, require_rows
 from .summary import accounts, answer
 

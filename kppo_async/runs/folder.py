@@ -8,14 +8,15 @@ from hashlib import sha256
 from pathlib import Path
 
 import orjson
+from msgspec import structs
 
 from ..engine import journal
+from ..engine.background import off_loop
 from ..errors import RunFolderError, StorageError
 from ..report.page import render_report
 from ..result import FILE, Result, load_result, to_json
 from ..settings import Budget, Settings
 from ..tasks.task import Example, Task
-from .background import off_loop
 
 PROMPT = "prompt.md"
 LEARNED_PROMPT = "learned-prompt.md"
@@ -25,7 +26,7 @@ REPORT = "report.html"
 def _fingerprint(rows: Sequence[Example]) -> str:
     hashed = sha256()
     for row in rows:
-        hashed.update(orjson.dumps(tuple(row)))
+        hashed.update(orjson.dumps(structs.astuple(row)))
     return f"{len(rows)} rows, {hashed.hexdigest()[:12]}"
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from ..engine.background import off_loop
 from ..engine.budget import BudgetReached, Limit
 from ..engine.caller import Caller, open_caller
 from ..engine.limiter import Urgency
@@ -20,7 +21,6 @@ from ..result import Result, StopReason
 from ..settings import Budget, Settings
 from ..tasks.task import Metric, Task
 from . import folder
-from .background import off_loop
 from .final import rows_to_reserve, score_finalists
 from .inputs import TaskSource, as_task, require_rows
 from .summary import summarize

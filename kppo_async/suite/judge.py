@@ -6,11 +6,11 @@ from pathlib import Path
 
 import msgspec
 
+from ..engine.background import off_loop
 from ..engine.caller import estimate_tokens
 from ..engine.shared_model import SharedModel
 from ..models.base import Request
 from ..report.comparison_folder import VERDICTS, Counts, Verdict, fingerprint, verdicts
-from ..runs.background import off_loop
 from ..runs.folder import write_atomically
 
 TEMPLATE = (files(__package__) / "judge.txt").read_text(encoding="utf-8")

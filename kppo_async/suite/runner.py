@@ -7,12 +7,12 @@ from pathlib import Path
 
 import msgspec
 
+from ..engine.background import off_loop
 from ..engine.shared_model import SharedModel, share
 from ..errors import InputError, KppoError, MetricError, ModelError, RunFolderError, TransientError
 from ..models.base import Model, Request
 from ..report.comparison import PAGE, write_comparison
 from ..report.comparison_folder import FORMAT, PLAN, Plan, RunId, is_suite, planned_runs
-from ..runs.background import off_loop
 from ..runs.folder import write_atomically
 from ..runs.optimization import optimize
 from ..settings import Budget, Settings

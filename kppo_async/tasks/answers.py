@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 
-from ..knowledge.words import FILLER, spaced, words
+from ..knowledge.words import FILLER, NEGATIONS, spaced, words
 from .replies import blocks
 from .task import LETTERS
 
@@ -24,7 +24,7 @@ _ANOTHER_LETTER = re.compile(r"(?:[,/&+]|or\b|and\b)? ?\(?[A-Z](?:[.),]|$| or\b|
 _MARKED_LETTER = re.compile(r"\b([A-Z])[.)]")
 _REASON = re.compile(r"(?:[-–—(:]|(?:because|since|as|which|is (?:the )?(?:correct|right))\b)")
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[DMS][rt]\.)\s+|\n+|(?<=。)")
-_DOUBT = frozenset(words("not no never neither nor t or except maybe perhaps possibly 不 或"))
+_DOUBT = NEGATIONS | {"or", "maybe", "perhaps", "possibly", "或"}
 _LISTING = re.compile(r"[,;、，]\s|[、，]|\D[,/]\D|\b(?:and|or)\b")
 _ENDING = re.compile(r"(?<=[a-z]{2})(?:e[sd]?|s|ing)$")
 _ITEM = re.compile(r"\s*(?:[-*•]|\d+[.)])\s")

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec import structs
+
 from ..errors import DataError
 from .cells import as_text, as_texts, is_blank
 from .choices import answer_letters
@@ -34,7 +36,7 @@ def memory_source(name: str, rows: Iterable[Row]) -> Source:
     def records() -> Iterator[Record]:
         for number, row in enumerate(rows, 1):
             if isinstance(row, Example):
-                yield number, Example._fields, _spelled_out(row)
+                yield number, Example.__struct_fields__, structs.astuple(_spelled_out(row))
             elif isinstance(row, Mapping):
                 yield mapping_record(number, row)
             else:
@@ -48,7 +50,7 @@ def memory_source(name: str, rows: Iterable[Row]) -> Source:
 def _spelled_out(row: Example) -> Example:
     """An Example's letter is a letter even where a choice's text is also "A"."""
     if row.answer in tuple(LETTERS[: len(row.choices)]):
-        return row._replace(answer=f"{row.answer}. {str(row.answer_text).strip()}")
+        return structs.replace(row, answer=f"{row.answer}. {str(row.answer_text).strip()}")
     return row
 
 
@@ -82,7 +84,7 @@ def read_examples(
     letters = answer_letters([examples[i] for i in lettered], columns.count_from, place)
     for i, letter in zip(lettered, letters, strict=True):
         if examples[i].answer != letter:
-            examples[i] = examples[i]._replace(answer=letter)
+            examples[i] = structs.replace(examples[i], answer=letter)
     return {split: examples[span.start : span.stop] for split, span in spans.items()}, list(unused)
 
 

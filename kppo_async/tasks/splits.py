@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
+from msgspec import structs
+
 from ..errors import DataError, InputError
 from .task import Example
 
@@ -68,7 +70,7 @@ def draw(groups: dict[Hashable, list[Example]], size: int, seed: int, split: str
 
 
 def without_explanations(rows: Iterable[Example]) -> list[Example]:
-    return [row._replace(explanation="") if row.explanation else row for row in rows]
+    return [structs.replace(row, explanation="") if row.explanation else row for row in rows]
 
 
 def require(rows: Sequence[Example], size: int | None, split: str, name: str) -> None:

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
+
 LETTERS = ascii_uppercase
 
 Kind = Literal["short", "label", "judged"]
 """How rows without choices are scored: by normalised match, over a label set, or by a judge model."""
 
 
-class Example(NamedTuple):
+# A data set may hold a million, and the garbage collector would walk them all in one pause.
+class Example(Struct, frozen=True, gc=False):
     question: str
     answer: str
     """With choices, the right one's letter."""

@@ -1,10 +1,10 @@
-"""The edit variant, with optimizers large and small."""
+"""The edit variant: reading edits, and runs with an optimizer that writes tags."""
 
 import re
 
 import pytest
 
-from kppo_async import Example, InputError, Reply, Task
+from kppo_async import Example, InputError, Reply
 from kppo_async.knowledge.edits import Move, Put, Remove
 from kppo_async.knowledge.tree import Origin, parse
 from kppo_async.knowledge.violations import find_violations
@@ -70,41 +70,6 @@ def test_an_echo_a_paste_or_chatter_changes_nothing(reply):
 def test_a_small_models_sentence_has_to_be_faithful(reply, note):
     edit = read_sentence(reply, CROWN, 1)
     assert (edit and edit.text) == note
-
-
-def run_small(rows, **settings):
-    """Its optimizer echoes templates, and can only restate a question about a material."""
-
-    def small(request):
-        if asked := re.search(r"Question: .* is the (.*) made of\?\nAnswer: (\w+)\nSentence:$", request.user):
-            return f"The {asked[1]} is made of {asked[2]}."
-        return request.system
-
-    def answer(request):
-        row = next(row for row in rows if row.question in request.user)
-        return row.answer if row.answer in request.system else "gold"
-
-    models = {"task_model": Scripted(answer), "optimizer_model": Scripted(small)}
-    return run(Task("t", rows, rows, rows), models=models, method="kppo-edits", **settings)
-
-
-def test_a_small_optimizers_note_is_its_sentence_behind_the_question_if_that_is_short():
-    result = run_small(
-        [BELL, Example("Orlo bell tower is what?", "granite"), Example("What is the Key made of?", "jade")]
-    )
-    assert {note.text for note in result.notes} == {
-        "The old Orlo bell is made of nickel.",
-        "Orlo bell tower is what? granite",
-        "What is the Key made of? The Key is made of jade.",
-    }
-
-
-@pytest.mark.parametrize(
-    ("settings", "sizes"), [({}, (16, 1)), ({"widen": False}, (5, 4)), ({"samples": 2}, (5, 2))]
-)
-def test_steps_widen_for_a_small_optimizer_unless_the_user_chose_sizes(settings, sizes):
-    used = run_small([CROWN], **settings).settings
-    assert (used.batch_size, used.samples) == sizes
 
 
 def test_a_large_optimizer_keeps_the_papers_sizes():

@@ -121,7 +121,7 @@ def test_named_columns_beat_usual_ones():
     rows = [row | {"stem": f"Sky {n}?"} for n in range(5)]
     columns = Columns(question="stem", answer="key", choices=["y", "x"], explanation="why")
     task = task_from_rows(rows, columns=columns)
-    assert task.train[0][1:] == ("A", ("blue", "red"), (), "Scattering")
+    assert task.train[0] == Example(task.train[0].question, "A", ("blue", "red"), (), "Scattering")
     assert "Columns not used: 'question'." in task.provenance
 
 

@@ -5,6 +5,7 @@ import sys
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import structs
 
 from kppo_async.errors import DataError, InputError
 from kppo_async.tasks.load import Sizes, load_task, task_from_rows
@@ -20,7 +21,7 @@ def lengths(task):
 
 
 def save(path, rows):
-    path.write_text("\n".join(json.dumps(row._asdict()) for row in rows), encoding="utf-8")
+    path.write_text("\n".join(json.dumps(structs.asdict(row)) for row in rows), encoding="utf-8")
 
 
 @settings(derandomize=True, max_examples=40, deadline=None, database=None)

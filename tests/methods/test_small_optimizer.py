@@ -1,0 +1,159 @@
+"""The edit variant where the optimizer cannot write tags: cards, worked examples and sentences."""
+
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec import structs
+
+from kppo_async import Example, Task
+from kppo_async.knowledge.compare import holds_any, pasted_phrases
+from kppo_async.methods.cards import Card, Cards
+from tests.doubles import Scripted, run
+
+STUFF = {"Orlo Bell": "nickel", "Yarrow Crown": "ivory", "Zemble Key": "jade", "Wexley Flute": "gold"}
+ROWS = [Example(f"What is the {thing} made of?", stuff) for thing, stuff in STUFF.items()]
+LONG = Example("Before the great fire of Tarn ruined its market, what is the Dome made of?", "slate")
+
+
+def task_of(rows, **fields):
+    return Task("t", rows, rows, rows, **{"instruction": "Be brief.", **fields})
+
+
+def replies(rows, **fields):
+    cards = Cards(task_of(rows, **fields))
+    return [card and card.reply for card in map(cards.of, rows)]
+
+
+def test_a_card_names_what_sets_its_question_apart():
+    assert replies(ROWS)[0] == 'The answer for "Orlo Bell" is nickel.'
+    assert replies(ROWS, instruction=None)[0] == 'The answer for "Orlo Bell" is <answer>nickel</answer>'
+
+
+def test_a_subject_keeps_its_negation_however_common():
+    rows = [Example(f"Which code means Not {word}?", word[0]) for word in ("Found", "Allowed", "Modified")]
+    assert replies(rows)[0] == 'The answer for "Not Found" is F.'
+
+
+def test_a_subject_with_two_answers_keeps_what_is_asked_of_it():
+    rows = [
+        Example(f"What is the {asked} of {land}?", f"{asked[0]}{land}")
+        for asked in ("capital", "river")
+        for land in ("Ost", "Vel", "Tes")
+    ]
+    assert replies(rows)[::3] == [
+        'The answer for "capital of Ost" is cOst.',
+        'The answer for "river of Ost" is rOst.',
+    ]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [LONG, Example("Dome?", "A", ("slate", "tin")), Example("Dome?", "slate " * 8), Example("Dome?", " ")],
+    ids=["long subject", "choices", "long answer", "no answer"],
+)
+def test_rows_that_get_no_card(row):
+    assert replies([*ROWS, row])[-1] is None
+
+
+def test_examples_are_a_chat_that_ends_on_the_first_row():
+    assert Cards(task_of(ROWS)).examples(ROWS[:2]) == (
+        "user\nWhat is the Yarrow Crown made of?\n\nBe brief.\n\n"
+        'assistant\nThe answer for "Yarrow Crown" is ivory.\n\n'
+        "user\nWhat is the Orlo Bell made of?\n\nBe brief.\n\n"
+        'assistant\nThe answer for "Orlo Bell" is nickel.'
+    )
+
+
+@pytest.mark.parametrize(("instruction", "count"), [("Be brief.", 20), ("Be brief. " * 100, 4)])
+def test_examples_are_few_and_fewer_under_a_long_instruction(instruction, count):
+    rows = [Example(f"Code of X{number}?", str(number)) for number in range(50)]
+    assert Cards(task_of(rows, instruction=instruction)).examples(rows).count("assistant\n") == count
+
+
+def test_labels_get_one_example_each_from_the_opening_of_a_text():
+    rows = [structs.replace(LONG, answer="old"), Example("A second\ntext", "old"), Example("A\nthird", "new")]
+    cards = Cards(task_of(rows, kind="label", labels=("old", "new")))
+    assert cards.of(rows[0]) == Card("Before the great fire of Tarn ruined ...", "It is old.")
+    assert re.findall(r"user\n(A .*)|(It is .*)", cards.examples(rows[1:] + rows)) == [
+        ("A third", ""),
+        ("", "It is new."),
+        ("A second text", ""),
+        ("", "It is old."),
+    ]
+
+
+_QUESTIONS = st.lists(
+    st.sampled_from(["of", "not", "red", "X1", "X2", "a-b-c", "鐘は", "?", "\n"]), max_size=14
+)
+
+
+@given(st.lists(_QUESTIONS.map(" ".join), min_size=1, max_size=6), st.sampled_from(["short", "label"]))
+def test_no_long_question_is_ever_pasted(questions, kind):
+    rows = [Example(question, "jade") for question in questions]
+    shown = Cards(task_of(rows, kind=kind, labels=("jade",))).examples(rows)
+    assert not holds_any(shown, pasted_phrases(questions))
+
+
+def run_small(rows, *, reads=lambda system: system, task=None, **settings):
+    """Its optimizer echoes templates, and can only restate a question about a material."""
+
+    def small(request):
+        if asked := re.search(r"Question: .* is the (.*) made of\?\nAnswer: (\w+)\nSentence:$", request.user):
+            return f"The {asked[1]} is made of {asked[2]}."
+        return request.system
+
+    def answer(request):
+        row = next(row for row in rows if row.question in request.user)
+        return row.answer if row.answer in reads(request.system) else "gold"
+
+    models = {"task_model": Scripted(answer), "optimizer_model": Scripted(small)}
+    return run(task or task_of(rows), models=models, method="kppo-edits", **settings)
+
+
+def test_the_first_list_has_a_card_for_every_row_and_a_sentence_for_a_failure_without_one():
+    result = run_small([*ROWS, LONG])
+    assert {note.text: note.source.answer for note in result.notes} == {
+        **{f'The answer for "{thing}" is {stuff}.': stuff for thing, stuff in STUFF.items()},
+        "The Dome is made of slate.": "slate",
+    }
+    assert result.prompt.count("\n\nassistant\n") == 4
+    assert result.test.final == 1
+
+
+def test_cards_cost_no_call_to_the_optimizer():
+    result = run_small(ROWS, edit_style="plain")
+    assert (result.test.final, result.tokens.optimizer.calls) == (1, 0)
+
+
+def test_sentences_take_over_where_cards_do_not_help():
+    result = run_small(ROWS, reads=lambda system: "" if "user\n" in system else system)
+    assert {note.text for note in result.notes} == {
+        f"The {thing} is made of {stuff}." for thing, stuff in STUFF.items() if stuff != "gold"
+    }
+    assert (result.test.final, "user\n" in result.prompt) == (1, False)
+
+
+def test_a_label_task_can_win_with_examples_alone():
+    task = task_of(ROWS, kind="label", labels=tuple(STUFF.values()))
+    result = run_small(ROWS, task=task)
+    assert (result.test.final, result.notes, result.prompt.count("assistant\nIt is ")) == (1, [], 4)
+
+
+MANY = [Example(f"Code of X{number}?", f"c{number}") for number in range(60)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings", "sizes"),
+    [
+        (MANY, {}, (48, 1)),
+        (ROWS, {}, (4, 1)),
+        ([structs.replace(row, answer="long " * 9) for row in MANY], {}, (16, 1)),
+        (MANY, {"widen": False}, (5, 4)),
+        (MANY, {"samples": 2}, (5, 2)),
+    ],
+)
+def test_steps_widen_unless_the_user_chose_sizes(rows, settings, sizes):
+    used = run_small(rows, steps=1, **settings).settings
+    assert (used.batch_size, used.samples) == sizes
