@@ -13,6 +13,8 @@ from bench.server import as_request, start
 from tests.doubles import TASK, world_models
 
 ROOT = Path(__file__).parent.parent
+_DATA = os.environ.get("KPPO_TEST_DATA")
+REAL_DATA = Path(_DATA).resolve() if _DATA and Path(_DATA).is_dir() else None
 
 
 class Server:

@@ -39,13 +39,14 @@ class VllmEngine:
     def __init__(self, name: str, options: Mapping[str, Any]) -> None:
         known = {field.name for field in dataclasses.fields(AsyncEngineArgs)} - {"model"}
         check_options("vLLM", options, known | {"chat_template_kwargs"})
-        arguments = engine_arguments(options, cpu=current_platform.is_cpu())
-        if current_platform.is_cpu():  # vLLM takes bfloat16 even where it has to be emulated
+        cpu = current_platform.is_cpu()
+        arguments = engine_arguments(options, cpu=cpu)
+        if cpu:  # vLLM takes bfloat16 even where it has to be emulated
             arguments.setdefault("dtype", cpu_dtype_name())
         template_options = arguments.pop("chat_template_kwargs", None)
         with ExitStack() as stack:
             self._log = stack.enter_context(EngineLog(arguments))
-            with starting_environment(arguments, cpu=current_platform.is_cpu()):
+            with starting_environment(arguments, cpu=cpu):
                 self.llm = self._start(name, self._log.arguments | arguments)
             stack.callback(self.llm.shutdown)
             stack.enter_context(stopped_if_we_die(engine_pids(self.llm)))
@@ -59,7 +60,7 @@ class VllmEngine:
         self._ids = itertools.count()
         # Twice the batch, so that a freed place is filled at once from vLLM's own priority queue.
         calls = 2 * config.scheduler_config.max_num_seqs * self._ranks
-        self.traits = engine_traits(name, calls, cpu=current_platform.is_cpu())
+        self.traits = engine_traits(name, calls, cpu=cpu)
 
     async def complete(self, request: Request) -> Reply:
         if self._closed:

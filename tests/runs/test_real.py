@@ -1,20 +1,17 @@
 """The command line on a real model: on vLLM where that is installed, else on transformers."""
 
-import os
 from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 
 from kppo_async import load_result
-from tests.serving import ROOT, kppo
+from tests.serving import REAL_DATA, kppo
 
-DATA = Path(os.environ.get("KPPO_TEST_DATA", ROOT.parent / "shared" / "data"))
 pytestmark = [pytest.mark.real, pytest.mark.skipif(not find_spec("torch"), reason="needs the local extra")]
 
 
 async def test_a_run_reaches_its_result_with_cache_hits(tmp_path):
-    task = ("medmcqa-anatomy", "--data-dir", DATA) if (DATA / "medmcqa").exists() else ("demo",)
+    task = ("medmcqa-anatomy", "--data-dir", REAL_DATA) if REAL_DATA else ("demo",)
     status, _, said = await kppo(
         *("run", *task, "--method=kppo", "--prune", "--steps=1", "--out", tmp_path),
         *(

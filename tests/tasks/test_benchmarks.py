@@ -1,9 +1,7 @@
-import os
 import re
 import subprocess
 import sys
 import zlib
-from pathlib import Path
 
 import huggingface_hub
 import numpy as np
@@ -17,10 +15,9 @@ from kppo_async.tasks.load import Sizes, load_task
 from kppo_async.tasks.scoring import grade
 from kppo_async.tasks.similarity import most_similar
 from tests.doubles import Scripted, run
+from tests.serving import REAL_DATA
 
 from . import hub_folders
-
-REAL_DATA = Path(os.environ.get("KPPO_TEST_DATA", "../shared/data"))
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +46,7 @@ def made_up(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def real(tmp_path_factory):
-    if not REAL_DATA.is_dir():
+    if not REAL_DATA:
         pytest.skip("KPPO_TEST_DATA names no folder of real rows")
     return hub_folders.from_real_rows(tmp_path_factory.mktemp("real"), REAL_DATA)
 
