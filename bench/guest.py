@@ -5,6 +5,7 @@ import asyncio
 import gc
 import tempfile
 import time
+from array import array
 from collections.abc import Awaitable
 from pathlib import Path
 
@@ -17,16 +18,17 @@ _TICK = 0.002
 
 
 async def _stalls(what: str, work: Awaitable[object]) -> None:
-    running, late, collections = asyncio.ensure_future(work), [], [0.0, 0.0]
+    # Lists of floats would themselves lengthen the collections that are being timed.
+    running, delays, collections = asyncio.ensure_future(work), array("d"), array("d", [0, 0])
     gc.callbacks.append(lambda _phase, _info: collections.append(1000 * time.perf_counter()))
     began = time.perf_counter()
     while not running.done():
         before = time.perf_counter()
         await asyncio.sleep(_TICK)
-        late.append(1000 * (time.perf_counter() - before - _TICK))
+        delays.append(1000 * (time.perf_counter() - before - _TICK))
     gc.callbacks.pop()
     running.result()
-    late.sort()
+    late = sorted(delays)
     pause = max(end - start for start, end in zip(collections[::2], collections[1::2], strict=False))
     print(
         f"{what}: {time.perf_counter() - began:.0f} s. The loop was late by {late[len(late) // 2]:.1f} ms at "

@@ -8,13 +8,13 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 from urllib.request import ProxyHandler, build_opener
 
 import orjson
 from aiohttp import web
+from msgspec.structs import asdict
 
 from kppo_async.models.base import Request
 

@@ -2,8 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from ..models.base import Price, Reply
 
@@ -11,14 +12,13 @@ Role = Literal["task", "optimizer"]
 ROLES: tuple[Role, ...] = ("task", "optimizer")
 
 
-class Purpose(NamedTuple):
+class Purpose(Struct, frozen=True, order=True, gc=False):
     role: Role
     stage: str
     step: int
 
 
-@dataclass(slots=True)
-class Usage:
+class Usage(Struct, gc=False):
     calls: int = 0
     prompt: int = 0
     cached: int | None = None

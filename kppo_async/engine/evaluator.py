@@ -7,6 +7,8 @@ from functools import partial
 from statistics import fmean
 from typing import Self
 
+from msgspec import Struct
+
 from ..settings import Settings
 from ..tasks.task import Example, Task
 from .accountant import Purpose
@@ -18,13 +20,12 @@ _CHUNK = 32  # rows started between two turns of the event loop
 _FEW = 8  # rows that one fetch keeps in line if they are optional, or others have filled it
 
 
-class Prompt:
+class Prompt(Struct, eq=False, gc=False):
     """A system prompt and what is known of it. Equal texts share their outcomes."""
 
-    __slots__ = ("key", "outcomes", "text")
-
-    def __init__(self, text: str, key: bytes, outcomes: dict[Example, Outcome]) -> None:
-        self.text, self.key, self.outcomes = text, key, outcomes
+    text: str
+    key: bytes
+    outcomes: dict[Example, Outcome]
 
 
 Pair = tuple[Prompt, Example]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import orjson
+from msgspec import structs
 
 from ..errors import RunFolderError, StorageError
 from ..models.base import Reply
@@ -56,6 +57,7 @@ class Journal:
         """What else a replay cannot work out again: a metric's verdicts and the time of each step."""
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="kppo-journal")
         self._db: sqlite3.Connection | None = None
+        self._cursor: sqlite3.Cursor | None = None
         self._batch: list[_Write] = []
         self._waiting: list[asyncio.Future[None]] = []
         self._writer: asyncio.Task[None] | None = None
@@ -64,7 +66,8 @@ class Journal:
         """The future is done once the entry would survive a kill. Cancelling it loses nothing."""
         key, purpose, started, ended, reply = entry
         counts = reply.prompt_tokens, reply.completion_tokens, reply.cached_tokens, reply.cache_write_tokens
-        return self._write(_ADD_CALL, (key, *purpose, started, ended, reply.text, *counts, reply.finish))
+        values = (key, *structs.astuple(purpose), started, ended, reply.text, *counts, reply.finish)
+        return self._write(_ADD_CALL, values)
 
     def add_fact(self, key: bytes, value: str) -> asyncio.Future[None]:
         return self._write(_ADD_FACT, (key, value))
@@ -109,9 +112,11 @@ class Journal:
 
     def _commit(self, batch: list[_Write]) -> None:
         assert self._db
+        # One for good: a connection keeps a weak reference to each cursor, which the collector has to walk.
+        self._cursor = self._cursor or self._db.cursor()
         with self._named_errors(), self._db:
             for statement, values in batch:
-                self._db.execute(statement, values)
+                self._cursor.execute(statement, values)
 
     def _open(self, identity: Mapping[str, object]) -> None:
         with self._named_errors():

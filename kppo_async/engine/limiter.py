@@ -15,6 +15,7 @@ _SPARE_FACTOR = 1.1  # a little past the capacity, or a larger one would never b
 _NEEDED_FACTOR = 4  # batching engines keep gaining throughput long after each stream has slowed
 _QUICK_CALL = 0.05  # seconds; against a model this quick, a guess costs us more time than it saves
 _BURST = 4  # calls started in one turn of the event loop, which may be serving others too
+_SHORT_LINE = 128
 _SPARE_DELAY = 0.002  # lets a finished call's consequences cancel the optional calls in line
 
 
@@ -83,7 +84,7 @@ class Limiter:
         self._ceiling = float(traits.max_concurrency)
         self._last_cut = -math.inf
         self._line: list[_Entry] = []
-        self._longest_line, self._burst = 1024, 0
+        self._longest_line, self._burst = _SHORT_LINE, 0
         self._arrivals = count()
         self._spare_timer: asyncio.TimerHandle | None = None
         self._load = self._updated = 0.0
@@ -155,7 +156,7 @@ class Limiter:
         if len(self._line) > self._longest_line:  # on a full server, withdrawn entries never reach the front
             self._line = [entry for entry in self._line if entry[2].entry is entry]
             heapq.heapify(self._line)
-            self._longest_line = 1024 + 2 * len(self._line)
+            self._longest_line = _SHORT_LINE + 3 * len(self._line) // 2
         rank, arrival = ticket.rank, next(self._arrivals)
         if rank[0] is Urgency.SOON:  # it gives way for a while only, or other runs could starve it
             rank = (Urgency.NOW, arrival + 4 * self.limit)

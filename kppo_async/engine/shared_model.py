@@ -55,8 +55,11 @@ class SharedModel:
             return await self._attempt(send, ticket)
         except TransientError as error:
             failures = [error]
+        return await self._retry(send, ticket, failures)
 
-        # tenacity is only set up after a failure, as it costs more CPU than the rest of a call.
+    async def _retry(self, send: Send, ticket: Ticket, failures: list[TransientError]) -> Reply:
+        """tenacity is only set up after a failure, as it costs more CPU than the rest of a call."""
+
         async def again() -> Reply:
             if failures:
                 raise failures.pop()

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from msgspec import structs
+
 from .tree import Node, Origin
 from .violations import branching_factor
 from .words import content_words
@@ -97,21 +99,23 @@ def _swap(parent: Node, replacements: Mapping[str, Node | None]) -> Node:
                 children.append(kept)
         elif (topic := _swap(child, replacements)).children:
             children.append(topic)
-    return parent._replace(children=tuple(children))
+    return structs.replace(parent, children=tuple(children))
 
 
 def _append(parent: Node, topic: tuple[str, ...], note: Node) -> Node:
     """Adds as late in the text as the topic allows, which keeps the longest cached prefix."""
     children = parent.children
     if not topic and not any(child.is_heading for child in children):
-        return parent._replace(children=(*children, note))
+        return structs.replace(parent, children=(*children, note))
     name = topic[0] if topic else DEFAULT_TOPIC  # in Markdown, a note after a heading belongs to it
     for index in reversed(range(len(children))):
         child = children[index]
         if child.children and any(_is_named(node, name) for node in child.walk()):
             grown = _append(child, topic[1:] if _is_named(child, name) else (name, *topic[1:]), note)
-            return parent._replace(children=(*children[:index], grown, *children[index + 1 :]))
-    return parent._replace(children=(*children, _append(Node(name, is_heading=True), topic[1:], note)))
+            return structs.replace(parent, children=(*children[:index], grown, *children[index + 1 :]))
+    return structs.replace(
+        parent, children=(*children, _append(Node(name, is_heading=True), topic[1:], note))
+    )
 
 
 def _is_named(node: Node, name: str) -> bool:
@@ -127,7 +131,7 @@ def regroup(root: Node, max_children: int, max_imbalance: float) -> Node:
 
     def split(topic: Node) -> list[Node]:
         children = tuple(part for child in topic.children for part in split(child))
-        topic = topic._replace(children=children)
+        topic = structs.replace(topic, children=children)
         if not children or len(children) <= min(max_children, max_imbalance * branching_factor(topic)):
             return [topic]
         # A branching factor is at least 1, and a topic of notes alone is never lopsided.

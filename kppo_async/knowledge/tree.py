@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import count
-from typing import NamedTuple
 
 from markdown_it import MarkdownIt
+from msgspec import Struct
 
 MAX_CHARS = 500_000
 MAX_LIST_DEPTH = 20
@@ -23,13 +23,13 @@ class TreeLimitError(ValueError):
     """The text is longer or nests deeper than any real prompt."""
 
 
-class Origin(NamedTuple):
+class Origin(Struct, frozen=True, gc=False):
     step: int
     row: str
     """The text of the training row that brought the note."""
 
 
-class Node(NamedTuple):
+class Node(Struct, frozen=True, gc=False):
     """A topic if it has children, else a note. The root has no text."""
 
     text: str = ""

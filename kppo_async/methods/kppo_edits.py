@@ -8,7 +8,7 @@ from typing import Any
 from ..engine.background import off_loop
 from ..engine.evaluator import Pair
 from ..engine.grader import Outcome
-from ..engine.limiter import NOW, SOON
+from ..engine.limiter import NOW, SOON, Rank
 from ..knowledge.edits import apply_edits, regroup
 from ..knowledge.tree import render
 from ..settings import Settings
@@ -75,11 +75,21 @@ class _Planner:
         search, rank = self._search, NOW if step == now else SOON
         failures = self._spawn(find_failures(search, parent, self.batches.batch(step), step, rank))
 
-        async def write(sample: int) -> Revision:
-            found = await asyncio.shield(failures)
-            return await self._writer.write(parent, found, step, place, sample, rank) if found else Revision()
+        samples = range(search.settings.samples)
+        writing = (self._write(parent, failures, step, place, sample, rank) for sample in samples)
+        return _Plan(failures, list(map(self._spawn, writing)))
 
-        return _Plan(failures, [self._spawn(write(sample)) for sample in range(search.settings.samples)])
+    async def _write(
+        self,
+        parent: Candidate,
+        failures: asyncio.Task[list[Outcome]],
+        step: int,
+        place: int,
+        sample: int,
+        rank: Rank,
+    ) -> Revision:
+        found = await asyncio.shield(failures)
+        return await self._writer.write(parent, found, step, place, sample, rank) if found else Revision()
 
     def _apply(self, parent: Candidate, edits: asyncio.Task[Revision]) -> Candidate | None:
         if (parent, edits) not in self._drafts:

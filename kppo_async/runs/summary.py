@@ -1,7 +1,8 @@
 """Puts a finished search together as a Result."""
 
-from dataclasses import replace
 from statistics import fmean
+
+from msgspec import structs
 
 from ..engine.accountant import Role, Usage
 from ..engine.caller import Caller
@@ -116,7 +117,7 @@ def accounts(caller: Caller) -> Accounts:
             model=caller.models[role].traits.name,
             cached=usage.cached,
             cost=usage.cost_at(price),
-            cost_uncached=replace(usage, cached=0, cache_write=0).cost_at(price),
+            cost_uncached=structs.replace(usage, cached=0, cache_write=0).cost_at(price),
             aborted=accountant.aborted[role],
             asked=tokens(accountant.asked[role]),
             skipped=tokens(accountant.skipped if role == "task" else Usage()),
@@ -127,7 +128,9 @@ def accounts(caller: Caller) -> Accounts:
             usage.calls,
             usage.prompt,
             usage.completion,
-            *purpose,
+            purpose.role,
+            purpose.stage,
+            purpose.step,
             usage.cached,
             usage.cost_at(accountant.prices[purpose.role]),
         )
