@@ -6,7 +6,7 @@ import gc
 import tempfile
 import time
 from array import array
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from pathlib import Path
 
 from kppo_async import Settings, open_model, optimize
@@ -21,20 +21,25 @@ async def _stalls(what: str, work: Awaitable[object]) -> None:
     # Lists of floats would themselves lengthen the collections that are being timed.
     running, delays, collections = asyncio.ensure_future(work), array("d"), array("d", [0, 0])
     gc.callbacks.append(lambda _phase, _info: collections.append(1000 * time.perf_counter()))
-    began = time.perf_counter()
+    began, worst_without = time.perf_counter(), 0.0
     while not running.done():
-        before = time.perf_counter()
+        before, seen = time.perf_counter(), len(collections) // 2 * 2
         await asyncio.sleep(_TICK)
         delays.append(1000 * (time.perf_counter() - before - _TICK))
+        worst_without = max(worst_without, delays[-1] - sum(_pauses(collections[seen:])))
     gc.callbacks.pop()
     running.result()
     late = sorted(delays)
-    pause = max(end - start for start, end in zip(collections[::2], collections[1::2], strict=False))
     print(
         f"{what}: {time.perf_counter() - began:.0f} s. The loop was late by {late[len(late) // 2]:.1f} ms at "
         f"the median, {late[len(late) * 99 // 100]:.1f} at the 99th percentile and {late[-1]:.1f} at worst. "
-        f"Python's longest garbage collection took {pause:.1f} ms."
+        f"Python's longest garbage collection took {max(_pauses(collections)):.1f} ms. "
+        f"Less the time of collections, the worst was {worst_without:.1f} ms."
     )
+
+
+def _pauses(times: Sequence[float]) -> list[float]:
+    return [end - start for start, end in zip(times[::2], times[1::2], strict=False)]
 
 
 async def _runs(url: str, count: int, steps: int, folder: Path, freeze: bool) -> None:

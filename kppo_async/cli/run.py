@@ -11,7 +11,7 @@ from ..engine.budget import require_prices
 from ..engine.grader import task_request
 from ..methods.registry import resolve
 from ..methods.search import first_prompt_of
-from ..report.verdict import verdict
+from ..report.verdict import counted, verdict
 from ..result import Result
 from ..runs import folder
 from ..runs.forecast import forecast
@@ -73,16 +73,16 @@ def _summary(result: Result, out: Path) -> str:
         verdict(result),
         "",
         result.task.provenance,
-        f"{len(result.history)} steps and {len(result.notes)} notes in {duration(result.seconds)}.",
+        f"{counted(len(result.history), 'step')} and {counted(len(result.notes), 'note')} "
+        f"in {duration(result.seconds)}.",
     ]
     for role, used in (("Task model", result.tokens.task), ("Optimizer", result.tokens.optimizer)):
         cached = (
             f" ({used.cached / used.prompt:.0%} cached)" if used.cached is not None and used.prompt else ""
         )
         cost = "" if used.cost == 0 else f", {dollars(used.cost)}"
-        lines.append(
-            f"{role}: {used.calls:,} calls, {used.prompt:,} tokens in{cached}, {used.completion:,} out{cost}."
-        )
+        tokens = f"{used.prompt:,} tokens in{cached}, {used.completion:,} out"
+        lines.append(f"{role}: {counted(used.calls, 'call')}, {tokens}{cost}.")
     if result.dropped:
         lines.append(
             "Unusable proposals: "
