@@ -35,6 +35,15 @@ def _parts(row: Example) -> list[str]:
     return row.question[:_LONGEST_TEXT].split()
 
 
+def _commonness(rows: Sequence[Example]) -> Counter[str]:
+    """How many questions have each word. One that always goes with the same answer counts once."""
+    answers = defaultdict(list)
+    for row in rows:
+        for word in content_words(row.question[:_LONGEST_TEXT]):
+            answers[word].append(row.answer.casefold())
+    return Counter({word: len(each) if len(set(each)) > 1 else 1 for word, each in answers.items()})
+
+
 def _subject(parts: Sequence[str], span: range) -> str:
     return " ".join(parts[span.start : span.stop]).rstrip("?.:,!").strip("'\"")
 
@@ -51,14 +60,18 @@ def _cut(parts: Sequence[str], kept: range) -> str:
 
 class Cards:
     def __init__(self, task: Task) -> None:
-        self._task, self.has_labels = task, task.kind == "label"
+        self._task = task
         rows = [row for row in task.train[:: -(-len(task.train) // _SAMPLE)] if not row.choices]
-        self._counts = Counter(word for row in rows for word in content_words(row.question[:_LONGEST_TEXT]))
-        self._rare = max(2, _COMMON * len(rows))
-        self._answers: defaultdict[str, set[str]] = defaultdict(set)
+        self._counts = _commonness(rows)
+        # With few answers, any word that goes with two of them belongs to the wording.
+        self._rare = 1 if task.kind == "label" else max(2, _COMMON * len(rows))
+        self._answers: defaultdict[str, list[str]] = defaultdict(list)
         for row in rows:
             parts = _parts(row)
-            self._answers[_subject(parts, self._span(parts, self._rare))].add(row.answer.casefold())
+            self._answers[_subject(parts, self._span(parts, self._rare))].append(row.answer.casefold())
+        recurring = sum(len(each) for each in self._answers.values() if each[1:] and len(set(each)) == 1)
+        self.has_labels = task.kind == "label" and 2 * recurring <= len(rows)
+        """False too if the same subjects come up again and again: their labels are facts to be looked up."""
         self.suit_the_task = 2 * sum(self.of(row) is not None for row in rows) > len(rows)
 
     def of(self, row: Example) -> Card | None:
@@ -71,7 +84,7 @@ class Cards:
         if self.has_labels:
             return Card(opening, f"It is {stated}") if (opening := _cut(parts, range(0))) else None
         span = self._span(parts, self._rare)
-        if len(self._answers.get(_subject(parts, span), ())) > 1:  # several things are asked of it
+        if len(set(self._answers.get(_subject(parts, span), ()))) > 1:  # several things are asked of it
             span = self._span(parts, _SAMPLE)
         subject = _subject(parts, span)
         if not (subject and _is_short([subject]) and _is_short([answer])) or row.question[_LONGEST_TEXT:]:

@@ -84,6 +84,14 @@ def test_labels_get_one_example_each_from_the_opening_of_a_text():
     ]
 
 
+@pytest.mark.parametrize("kind", ["label", "short"])
+def test_subjects_that_recur_are_facts_even_if_their_answers_are_few(kind):
+    wordings = ("Who owns {}?", "Who mends {}?", "{} is down. Whom do I call?", "Who runs {}?")
+    teams = {"Brindle": "Atlas", "Corvane": "Beacon", "Dashlo": "Atlas"}
+    rows = [Example(each.format(name), team) for each in wordings for name, team in teams.items()]
+    assert set(replies(rows, kind=kind)) == {f'The answer for "{name}" is {teams[name]}.' for name in teams}
+
+
 _QUESTIONS = st.lists(
     st.sampled_from(["of", "not", "red", "X1", "X2", "a-b-c", "鐘は", "?", "\n"]), max_size=14
 )
