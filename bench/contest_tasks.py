@@ -24,6 +24,11 @@ def _read(path: Path) -> list[dict[str, Any]]:
     return rows
 
 
+def _labelled(name: str, rows: Sequence[Example], seed: int, ask: str) -> Task:
+    task = task_from_rows(rows, name=name, seed=seed, kind="label", sizes=SIZES)
+    return replace(task, instruction=f"{ask} Choose from: {', '.join(task.labels)}. Reply with that alone.")
+
+
 def _fiqa(name: str, data: Path, seed: int, label: Callable[[dict[str, Any]], str | None], ask: str) -> Task:
     """FiQA 2018's headlines that have one label. The test headlines are not the training ones."""
     found: dict[str, set[str | None]] = {}
@@ -31,8 +36,7 @@ def _fiqa(name: str, data: Path, seed: int, label: Callable[[dict[str, Any]], st
         if row["type"] == "headline":
             found.setdefault(row["sentence"], set()).add(label(row))
     rows = [Example(text, only) for text, (only, *others) in found.items() if only and not others]
-    task = task_from_rows(rows, name=name, seed=seed, kind="label", sizes=SIZES)
-    return replace(task, instruction=f"{ask} Choose from: {', '.join(task.labels)}. Reply with that alone.")
+    return _labelled(name, rows, seed, ask)
 
 
 def fiqa_aspects(data: Path, seed: int) -> Task:
@@ -159,9 +163,7 @@ def exam_subjects(data: Path, seed: int) -> Task:
     ]
     random.Random(seed).shuffle(rows)
     even = [row for subject in subjects for row in [row for row in rows if row.answer == subject][:40]]
-    task = task_from_rows(even, name="exam-subjects", seed=seed, kind="label", sizes=SIZES)
-    ask = f"Which subject is this from? Choose from: {', '.join(task.labels)}. Reply with that alone."
-    return replace(task, instruction=ask)
+    return _labelled("exam-subjects", even, seed, "Which subject is this from?")
 
 
 TASKS: dict[str, Callable[[Path, int], Task]] = {

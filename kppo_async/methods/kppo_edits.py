@@ -13,6 +13,7 @@ from ..knowledge.edits import apply_edits, regroup
 from ..knowledge.tree import render
 from ..settings import Settings
 from ..tasks.task import Example
+from .batches import Batches
 from .beam import beam_search, find_failures, training_batches
 from .candidate import Candidate
 from .cards import Cards
@@ -45,9 +46,9 @@ class _Plan:
 
 
 class _Planner:
-    def __init__(self, search: Search, writer: TagWriter | PlainWriter) -> None:
+    def __init__(self, search: Search, batches: Batches, writer: TagWriter | PlainWriter) -> None:
         self._search, self._spawn = search, search.caller.spawn
-        self.batches = training_batches(search)
+        self.batches = batches
         self._writer = writer
         self._plans: dict[int, list[_Plan]] = {}
         self._drafts: dict[tuple[Candidate, asyncio.Task[Revision]], Candidate | None] = {}
@@ -136,11 +137,9 @@ def _widen(search: Search, rows: int) -> None:
 
 
 async def kppo_edits(search: Search) -> None:
-    writer: TagWriter | PlainWriter
-    if await can_write_tags(search):
-        writer = TagWriter(search)
-    else:
-        cards = await off_loop(Cards, search.task)
+    cards = None if await can_write_tags(search) else await off_loop(Cards, search.task)
+    if cards:
         _widen(search, _CARD_ROWS if cards.suit_the_task else _SENTENCE_ROWS)
-        writer = PlainWriter(search, cards)
-    await beam_search(search, _Planner(search, writer))
+    batches = training_batches(search)
+    writer = PlainWriter(search, cards, batches) if cards else TagWriter(search)
+    await beam_search(search, _Planner(search, batches, writer))

@@ -8,7 +8,7 @@ from ..engine.limiter import Rank
 from ..knowledge.edits import Put
 from ..knowledge.tree import Origin
 from ..tasks.task import Example
-from .beam import training_batches
+from .batches import Batches
 from .candidate import Candidate
 from .cards import Cards
 from .edit_replies import read_sentence
@@ -27,8 +27,8 @@ def _is_bold(step: int, sample: int) -> bool:
 
 
 class PlainWriter:
-    def __init__(self, search: Search, cards: Cards) -> None:
-        self._search, self._cards, self._batches = search, cards, training_batches(search)
+    def __init__(self, search: Search, cards: Cards, batches: Batches) -> None:
+        self._search, self._cards, self._batches = search, cards, batches
         self._sentences: dict[tuple[int, Example, int], asyncio.Task[Put | None]] = {}
 
     async def write(
