@@ -101,24 +101,22 @@ class TestScores(Scores):
         return self.interval is not None and self.interval[0] > 0
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
+# A service may keep many results, and the garbage collector would visit each of their rows.
+class Answer(msgspec.Struct, frozen=True, gc=False):
     reply: str
     prediction: str | None
     """None if no answer could be read."""
     score: float
 
 
-@dataclass(frozen=True, slots=True)
-class ScoredRow:
+class ScoredRow(msgspec.Struct, frozen=True, gc=False):
     question: str
     answer: str
     initial: Answer
     final: Answer
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
+class Source(msgspec.Struct, frozen=True, gc=False):
     """A training row that the model failed."""
 
     row: int

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 from typing import Self
@@ -31,12 +30,23 @@ class Prompt(Struct, eq=False, gc=False):
 Pair = tuple[Prompt, Example]
 
 
-@dataclass(slots=True)
-class _Ask:
-    ticket: Ticket
-    watchers: dict[tuple["Watch", Prompt], Rank]
-    task: asyncio.Task[None] | None = None
-    """Made when its turn comes: most of a busy engine's line is cancelled before then."""
+class _Ask(Ticket):
+    """One object, as thousands wait in a busy engine's line."""
+
+    __slots__ = ("evaluator", "pair", "purpose", "task", "watchers")
+
+    def __init__(self, evaluator: "Evaluator", pair: Pair, rank: Rank, purpose: Purpose) -> None:
+        super().__init__(rank)
+        self.evaluator, self.pair, self.purpose = evaluator, pair, purpose
+        self.watchers: dict[tuple[Watch, Prompt], Rank] = {}
+        self.task: asyncio.Task[None] | None = None
+        """Made when its turn comes: most of a busy engine's line is cancelled before then."""
+
+    def on_turn(self) -> None:
+        if self.task:
+            super().on_turn()
+        else:
+            self.evaluator._start(self)
 
 
 class Evaluator:
@@ -75,11 +85,16 @@ class Evaluator:
                 watch.add((prompt, row), rank, purpose)
                 if index % _CHUNK == 0:
                     await asyncio.sleep(0)
-                while len(watch.wanted) >= _FEW and (rank[0] >= Urgency.MAYBE or self.limiter.is_backlogged):
+                while self._is_enough(len(watch.wanted), rank):
                     await watch.changed()
             while watch.wanted:
                 await watch.changed()
             watch.raise_any_error()
+
+    def _is_enough(self, awaited: int, rank: Rank) -> bool:
+        if rank[0] >= Urgency.MAYBE:
+            return awaited >= (1 if self.limiter.is_swamped else _FEW)
+        return awaited >= _FEW and self.limiter.is_backlogged
 
     def count_asked(self, prompts: Iterable[Prompt | None], rows: Sequence[Example]) -> None:
         """Books what the algorithm as written would have asked. None is a prompt not waited for."""
@@ -102,38 +117,39 @@ class Evaluator:
         prompt, row = pair
         if ask := self._asks.get(key := (prompt.key, row)):
             ask.watchers[watch, prompt] = rank
-            self.limiter.rerank(ask.ticket, min(ask.watchers.values()))
+            self.limiter.rerank(ask, min(ask.watchers.values()))
         else:
-            ask = self._asks[key] = _Ask(Ticket(rank), {(watch, prompt): rank})
-            if self._caller.is_replaying:
-                self._start(ask, pair, purpose)
-            else:
-                self.limiter.reserve(ask.ticket, partial(self._start, ask, pair, purpose))
+            ask = self._asks[key] = _Ask(self, pair, rank, purpose)
+            ask.watchers[watch, prompt] = rank
+            self._start(ask) if self._caller.is_replaying else self.limiter.reserve(ask)
 
-    def _start(self, ask: _Ask, pair: Pair, purpose: Purpose) -> None:
-        ask.task = self._caller.spawn(self._ask(*pair, purpose, ask.ticket))
-        ask.task.add_done_callback(partial(self._finish, (pair[0].key, pair[1]), ask))
+    def _start(self, ask: _Ask) -> None:
+        ask.task = self._caller.spawn(self._ask(ask))
+        ask.task.add_done_callback(partial(self._finish, ask))
 
     def _leave(self, watch: "Watch", pair: Pair) -> None:
         prompt, row = pair
         ask = self._asks[key := (prompt.key, row)]
         del ask.watchers[watch, prompt]
         if ask.watchers:
-            self.limiter.rerank(ask.ticket, min(ask.watchers.values()))
+            self.limiter.rerank(ask, min(ask.watchers.values()))
         else:
             del self._asks[key]
-            ask.task.cancel() if ask.task else self.limiter.withdraw(ask.ticket)
+            ask.task.cancel() if ask.task else self.limiter.withdraw(ask)
 
-    async def _ask(self, prompt: Prompt, row: Example, purpose: Purpose, ticket: Ticket) -> None:
-        prompt.outcomes[row] = await self._grader.outcome(prompt.text, row, purpose, ticket)
+    async def _ask(self, ask: _Ask) -> None:
+        prompt, row = ask.pair
+        prompt.outcomes[row] = await self._grader.outcome(prompt.text, row, ask.purpose, ask)
 
-    def _finish(self, key: tuple[bytes, Example], ask: _Ask, task: asyncio.Task[None]) -> None:
-        if ask.ticket.has_reservation:
-            self.limiter.withdraw(ask.ticket)
-        if self._asks.get(key) is ask:
+    def _finish(self, ask: _Ask, task: asyncio.Task[None]) -> None:
+        ask.task = None  # a cancelled task's traceback holds the ask, which would make a cycle
+        if ask.has_reservation:
+            self.limiter.withdraw(ask)
+        prompt, row = ask.pair
+        if self._asks.get(key := (prompt.key, row)) is ask:
             del self._asks[key]
-            for watch, prompt in ask.watchers:
-                del watch.wanted[prompt, key[1]]
+            for watch, watched in ask.watchers:
+                del watch.wanted[watched, row]
                 watch.wake(task)
 
 

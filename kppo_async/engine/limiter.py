@@ -3,19 +3,19 @@
 import asyncio
 import heapq
 import math
-from collections.abc import Callable
 from enum import IntEnum
 from itertools import count
 
 from ..models.base import Traits
+from .capacity import Capacity, Plateau
 
-_SMOOTHING = 0.05
-_FORGETTING = 0.9999  # a call, so that the estimate follows a server that slows
 _SPARE_FACTOR = 1.1  # a little past the capacity, or a larger one would never be found
 _NEEDED_FACTOR = 4  # batching engines keep gaining throughput long after each stream has slowed
 _QUICK_CALL = 0.05  # seconds; against a model this quick, a guess costs us more time than it saves
 _BURST = 4  # calls started in one turn of the event loop, which may be serving others too
 _SHORT_LINE = 128
+_CROWD = 3  # calls in line for each in flight
+_FEW_CALLS = 64  # a limit below this is not worth trimming, and one run alone can fill its line
 _SPARE_DELAY = 0.002  # lets a finished call's consequences cancel the optional calls in line
 
 
@@ -37,43 +37,25 @@ SOON: Rank = (Urgency.SOON, 0)
 class Ticket:
     """One call's place in line."""
 
-    __slots__ = ("entry", "has_reservation", "load_at_start", "on_turn", "rank", "started")
+    __slots__ = ("arrival", "has_reservation", "load_at_start", "rank", "started", "turn")
 
     def __init__(self, rank: Rank = NOW) -> None:
         self.rank = rank
-        self.entry: _Entry | None = None
-        self.on_turn: Callable[[], object] | None = None
+        self.arrival: int | None = None
+        """Set while it is in line."""
+        self.turn: asyncio.Future[None] | None = None
         self.has_reservation = False
         self.started: float | None = None
         self.load_at_start = 0.0
 
+    def on_turn(self) -> None:
+        """A slot is now reserved for it, until it is acquired or withdrawn."""
+        if self.turn and not self.turn.done():
+            self.turn.set_result(None)
 
-_Entry = tuple[Rank, int, Ticket]
 
-
-class Capacity:
-    """Estimates how many streams a server runs before each one slows, by Little's law."""
-
-    def __init__(self, guess: float) -> None:
-        self.streams = guess
-        self._seconds = self._tokens = self._load = 0.0
-        self._best_pace = math.inf
-
-    @property
-    def call_seconds(self) -> float:
-        return self._seconds * _SMOOTHING
-
-    def observe(self, seconds: float, tokens: int, load: float) -> None:
-        """`load` is the number of calls in flight, integrated over this call's time."""
-        keep = 1 - _SMOOTHING
-        self._seconds = self._seconds * keep + seconds
-        self._tokens = self._tokens * keep + max(tokens, 1)
-        self._load = self._load * keep + load
-        if self._seconds > 0:
-            pace = self._seconds / self._tokens
-            self._best_pace = min(self._best_pace, pace)
-            served = self._load / self._seconds * self._best_pace / pace
-            self.streams = max(self.streams * _FORGETTING, served)
+_Entry = tuple[int, int, int]
+"""Urgency, order within it, and arrival. The garbage collector skips a tuple of plain numbers."""
 
 
 class Limiter:
@@ -81,17 +63,20 @@ class Limiter:
         self.active = 0
         self._traits = traits
         self._capacity = Capacity(traits.concurrency / _NEEDED_FACTOR)
+        self._plateau: Plateau | None = None
         self._ceiling = float(traits.max_concurrency)
         self._last_cut = -math.inf
         self._line: list[_Entry] = []
-        self._longest_line, self._burst = _SHORT_LINE, 0
+        self._waiting: dict[int, Ticket] = {}
+        self._burst = 0
         self._arrivals = count()
         self._spare_timer: asyncio.TimerHandle | None = None
         self._load = self._updated = 0.0
 
     @property
     def limit(self) -> int:
-        return int(min(self._ceiling, max(self._traits.concurrency, _NEEDED_FACTOR * self._capacity.streams)))
+        wanted = max(self._traits.concurrency, _NEEDED_FACTOR * self._capacity.streams)
+        return int(min(self._ceiling, wanted, self._plateau.cap if self._plateau else wanted))
 
     @property
     def spare_limit(self) -> int:
@@ -104,30 +89,48 @@ class Limiter:
 
     @property
     def is_backlogged(self) -> bool:
-        return self.active >= self.limit and len(self._line) > self.limit
+        return self.active >= self.limit and len(self._waiting) > self.limit
+
+    @property
+    def is_crowded(self) -> bool:
+        """The line is as long as many runs make it, so none needs to work ahead to keep the model busy."""
+        return len(self._waiting) > _CROWD * max(self.limit, _FEW_CALLS)
 
     @property
     def rewards_guessing(self) -> bool:
         return not self.is_swamped and self._capacity.call_seconds > _QUICK_CALL
 
-    def reserve(self, ticket: Ticket, on_turn: Callable[[], object]) -> None:
-        """Waits in line without a task. Once called back, the holder must `acquire` or `withdraw`."""
-        ticket.on_turn = on_turn
-        self._enqueue(ticket)
+    def reserve(self, ticket: Ticket) -> None:
+        """Waits in line without a task, until the ticket's `on_turn`."""
+        self._leave_line(ticket)
+        if len(self._line) > _SHORT_LINE + 2 * len(self._waiting):
+            # On a full server, the entries of withdrawn tickets never reach the front.
+            self._line = [entry for entry in self._line if entry[2] in self._waiting]
+            heapq.heapify(self._line)
+        (urgency, order), arrival = ticket.rank, next(self._arrivals)
+        if urgency is Urgency.SOON:  # it gives way for a while only, or other runs could starve it
+            urgency, order = Urgency.NOW, arrival + 4 * self.limit
+        elif urgency is Urgency.NOW:
+            order = arrival
+        ticket.arrival, self._waiting[arrival] = arrival, ticket
+        if not (self._plateau or self._traits.hosted) and self.is_crowded:  # so much work pays for trials
+            self._plateau = Plateau(max(self.limit, _FEW_CALLS))
+        heapq.heappush(self._line, (int(urgency), order, arrival))
+        self._admit()
 
     def withdraw(self, ticket: Ticket) -> None:
         """Leaves the line, or gives back a slot that was reserved and never used."""
-        ticket.entry = ticket.on_turn = None
+        self._leave_line(ticket)
         if ticket.has_reservation:
             ticket.has_reservation = False
             self.release(ticket)
 
     async def acquire(self, ticket: Ticket) -> None:
         if not ticket.has_reservation:
-            turn = asyncio.Event()
-            self.reserve(ticket, turn.set)
+            ticket.turn = asyncio.get_running_loop().create_future()
+            self.reserve(ticket)
             try:
-                await turn.wait()
+                await ticket.turn
             except asyncio.CancelledError:
                 self.withdraw(ticket)
                 raise
@@ -137,14 +140,17 @@ class Limiter:
         # A call that has been sent once keeps its urgency, so that its retry is never starved.
         if rank < ticket.rank or (rank > ticket.rank and ticket.started is None):
             ticket.rank = rank
-            if ticket.entry:
-                self._enqueue(ticket)
+            if ticket.arrival is not None:
+                self.reserve(ticket)
 
     def release(self, ticket: Ticket, *, tokens: int | None = None, overloaded: bool = False) -> None:
         assert ticket.started is not None
         now = self._advance()
         if tokens is not None:
-            self._capacity.observe(now - ticket.started, tokens, self._load - ticket.load_at_start)
+            load = self._load - ticket.load_at_start
+            self._capacity.observe(now - ticket.started, tokens, load)
+            if self._plateau:
+                self._plateau.observe(ticket.started, now, tokens, load, self.limit)
             self._ceiling = min(self._traits.max_concurrency, self._ceiling + self._ceiling**-0.5)
         elif overloaded and ticket.started >= self._last_cut:  # one burst of failures is one signal
             self._ceiling = max(1.0, 0.7 * min(self.limit, max(self.active, 8)))
@@ -152,19 +158,10 @@ class Limiter:
         self.active -= 1
         self._admit()
 
-    def _enqueue(self, ticket: Ticket) -> None:
-        if len(self._line) > self._longest_line:  # on a full server, withdrawn entries never reach the front
-            self._line = [entry for entry in self._line if entry[2].entry is entry]
-            heapq.heapify(self._line)
-            self._longest_line = _SHORT_LINE + 3 * len(self._line) // 2
-        rank, arrival = ticket.rank, next(self._arrivals)
-        if rank[0] is Urgency.SOON:  # it gives way for a while only, or other runs could starve it
-            rank = (Urgency.NOW, arrival + 4 * self.limit)
-        elif rank[0] is Urgency.NOW:
-            rank = (Urgency.NOW, arrival)
-        ticket.entry = (rank, arrival, ticket)
-        heapq.heappush(self._line, ticket.entry)
-        self._admit()
+    def _leave_line(self, ticket: Ticket) -> None:
+        if ticket.arrival is not None:
+            del self._waiting[ticket.arrival]
+            ticket.arrival = None
 
     def _advance(self) -> float:
         now = asyncio.get_running_loop().time()
@@ -182,8 +179,8 @@ class Limiter:
 
     def _admit(self, spare: bool = False) -> None:
         while self._line and self._burst < _BURST:
-            (urgency, _), _, ticket = entry = self._line[0]
-            if ticket.entry is not entry:
+            urgency, _, arrival = self._line[0]
+            if not (ticket := self._waiting.get(arrival)):
                 heapq.heappop(self._line)
                 continue
             is_optional = urgency >= Urgency.MAYBE
@@ -202,7 +199,6 @@ class Limiter:
             self._start(ticket)
 
     def _start(self, ticket: Ticket) -> None:
-        on_turn, ticket.on_turn, ticket.entry = ticket.on_turn, None, None
+        self._leave_line(ticket)
         ticket.has_reservation, ticket.started, ticket.load_at_start = True, self._updated, self._load
-        assert on_turn
-        on_turn()
+        ticket.on_turn()

@@ -128,20 +128,20 @@ def _base(name: str) -> str:
 
 def regroup(root: Node, max_children: int, max_imbalance: float) -> Node:
     """Continues each overloaded topic under a second heading, until both checks pass. No note is lost."""
-
-    def split(topic: Node) -> list[Node]:
-        children = tuple(part for child in topic.children for part in split(child))
-        topic = structs.replace(topic, children=children)
-        if not children or len(children) <= min(max_children, max_imbalance * branching_factor(topic)):
-            return [topic]
-        # A branching factor is at least 1, and a topic of notes alone is never lopsided.
-        size = min(max_children, int(max_imbalance)) if any(c.children for c in children) else max_children
-        name = topic.text or DEFAULT_TOPIC
-        return [
-            Node(_base(name) + _CONTINUED if start else name, children[start : start + size], True)
-            for start in range(0, len(children), size)
-        ]
-
-    while len(parts := split(root)) > 1:
+    while len(parts := _split(root, max_children, max_imbalance)) > 1:
         root = Node(children=tuple(parts))
     return parts[0]
+
+
+def _split(topic: Node, max_children: int, max_imbalance: float) -> list[Node]:
+    children = tuple(part for child in topic.children for part in _split(child, max_children, max_imbalance))
+    topic = structs.replace(topic, children=children)
+    if not children or len(children) <= min(max_children, max_imbalance * branching_factor(topic)):
+        return [topic]
+    # A branching factor is at least 1, and a topic of notes alone is never lopsided.
+    size = min(max_children, int(max_imbalance)) if any(c.children for c in children) else max_children
+    name = topic.text or DEFAULT_TOPIC
+    return [
+        Node(_base(name) + _CONTINUED if start else name, children[start : start + size], True)
+        for start in range(0, len(children), size)
+    ]

@@ -106,19 +106,16 @@ def check_nesting(text: str) -> None:
 
 def render(root: Node, *, numbered: bool = False) -> str:
     """`numbered` marks each note with its place in `root.notes()`, from 1."""
-    lines: list[str] = []
-    numbers = count(1)
+    return "\n".join(_lines(root, 1, "", count(1) if numbered else None)).lstrip("\n")
 
-    def write(parent: Node, level: int, indent: str) -> None:
-        for node in parent.children:
-            if node.is_heading and node.children and level <= 6:  # Markdown has no seventh heading
-                lines.append(f"\n{'#' * level} {node.text}")
-                write(node, level + 1, "")
-            else:
-                number = f"[{next(numbers)}] " if numbered and not node.children else ""
-                lines.append(f"{indent}* {number}" + node.text.replace("\n", f"\n{indent}  "))
-                if node.children:
-                    write(node, level, indent + "  ")
 
-    write(root, 1, "")
-    return "\n".join(lines).lstrip("\n")
+def _lines(parent: Node, level: int, indent: str, numbers: Iterator[int] | None) -> Iterator[str]:
+    for node in parent.children:
+        if node.is_heading and node.children and level <= 6:  # Markdown has no seventh heading
+            yield f"\n{'#' * level} {node.text}"
+            yield from _lines(node, level + 1, "", numbers)
+        else:
+            number = f"[{next(numbers)}] " if numbers and not node.children else ""
+            yield f"{indent}* {number}" + node.text.replace("\n", f"\n{indent}  ")
+            if node.children:
+                yield from _lines(node, level, indent + "  ", numbers)

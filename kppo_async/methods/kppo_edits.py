@@ -50,16 +50,20 @@ class _Planner:
         self._search, self._spawn = search, search.caller.spawn
         self.batches = batches
         self._writer = writer
+        self._planned_from: dict[int, Sequence[Candidate]] = {}
+        """The beam that each step's edits are written for, however late they are begun."""
         self._plans: dict[int, list[_Plan]] = {}
         self._drafts: dict[tuple[Candidate, asyncio.Task[Revision]], Candidate | None] = {}
 
     def propose(self, step: int, beam: Sequence[Candidate]) -> list[Entry]:
         search = self._search
         for ahead in range(step, min(step + search.settings.lookahead, search.steps) + 1):
-            if ahead not in self._plans:
+            parents = self._planned_from.setdefault(ahead, beam)
+            if ahead not in self._plans and (ahead == step or not search.evaluator.limiter.is_crowded):
                 self._plans[ahead] = [
-                    self._plan(parent, place, ahead, step) for place, parent in enumerate(beam)
+                    self._plan(parent, place, ahead, step) for place, parent in enumerate(parents)
                 ]
+        del self._planned_from[step]
         plans, entries = self._plans.pop(step), []
         self._drafts = {
             key: draft for key, draft in self._drafts.items() if any(key[1] in plan.samples for plan in plans)

@@ -73,26 +73,29 @@ class Race:
         inherited = dict(watch.wanted)
         for entry in self._entries:
             entry.proposal.add_done_callback(watch.wake)
-        while True:
-            watch.raise_any_error()
-            self._parent_marks = [marks(parent.prompt, self._window) for parent in self._parents]
-            field = self._field()
-            leaders = self._distinct(field)
-            if self._is_decided(leaders):
-                break
-            wishes = self._wishes(field)
-            if inherited and not all(runner.candidate for runner in field):  # its call may be under way
-                arrived = {candidate.prompt.key for candidate in self._arrived()}
-                wishes = {
-                    pair: rank for pair, rank in inherited.items() if pair[0].key not in arrived
-                } | wishes
-            watch.want(wishes, purpose)
+        while (beam := self._decide_or_ask(watch, inherited, purpose)) is None:
             await watch.changed()
-        beam = self._fill([runner.candidate for runner in leaders if runner.candidate])
         ahead = [wish for place, each in enumerate(beam) for wish in self._ahead(each, place, is_safe=True)]
         watch.want(dict(ahead), purpose)
         self._close(watch)
         return beam
+
+    def _decide_or_ask(
+        self, watch: Watch, inherited: dict[Pair, Rank], purpose: Purpose
+    ) -> list[Candidate] | None:
+        """The beam, if it is certain. Else the watch is set to what would settle it."""
+        watch.raise_any_error()
+        self._parent_marks = [marks(parent.prompt, self._window) for parent in self._parents]
+        field = self._field()
+        leaders = self._distinct(field)
+        if self._is_decided(leaders):
+            return self._fill([runner.candidate for runner in leaders if runner.candidate])
+        wishes = self._wishes(field)
+        if inherited and not all(runner.candidate for runner in field):  # its call may be under way
+            arrived = {candidate.prompt.key for candidate in self._arrived()}
+            wishes = {pair: rank for pair, rank in inherited.items() if pair[0].key not in arrived} | wishes
+        watch.want(wishes, purpose)
+        return None
 
     def _arrived(self) -> list[Candidate]:
         done = (entry.proposal.result() for entry in self._entries if entry.proposal.done())

@@ -66,3 +66,8 @@ class Task:
     """The method to use if the settings name none."""
     steps: int | None = None
     """The number of steps if the settings give none, for a task that needs fewer than the method's own."""
+
+    def __post_init__(self) -> None:
+        # The garbage collector learns to skip a tuple of rows, but would visit each row of a list.
+        for split in ("train", "validation", "test"):
+            object.__setattr__(self, split, tuple(getattr(self, split)))

@@ -24,7 +24,7 @@ ROWS = [
     ["'tis 剂量?", "β ≥ µg 🧪"],
     ['"Hamlet" is by?', "[Shakespeare], W."],
 ]
-EXPECTED = [Example(*row) for row in ROWS]
+EXPECTED = tuple(Example(*row) for row in ROWS)
 OBJECTS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
 
 
@@ -176,7 +176,7 @@ def test_bad_input_is_named_by_file_and_line(write, name, text, message):
 def test_named_columns_find_the_header_and_separator(write):
     path = write("a.csv", "Prüfung\nFrage;Antwort;Grund;text\nWer, bitte?;Ich;Darum;x\n")
     columns = Columns(question="frage", answer="Antwort", explanation="Grund")
-    assert load_unsplit(path, columns=columns).test == [Example("Wer, bitte?", "Ich")]
+    assert load_unsplit(path, columns=columns).test == (Example("Wer, bitte?", "Ich"),)
 
 
 @pytest.mark.parametrize(("module", "limit"), [(rows_module, "MAX_ROWS"), (tables, "MAX_BYTES")])

@@ -11,7 +11,7 @@ COLOURS = ("red", "green", "blue")
 def read(*rows, **columns):
     """The rows as training examples, beside held-out rows that have no choices."""
     held_out = [{columns.get("question", "question"): "Other?", columns.get("answer", "answer"): "x"}]
-    return task_from_rows(rows, validation=held_out, test=held_out, columns=Columns(**columns)).train
+    return list(task_from_rows(rows, validation=held_out, test=held_out, columns=Columns(**columns)).train)
 
 
 def letters(answers, choices=COLOURS, **columns):

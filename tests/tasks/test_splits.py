@@ -76,7 +76,7 @@ def test_a_training_row_that_repeats_a_held_out_question_is_dropped():
     other_choices = Example("Which is true?", "A", ("x", "z"))
     train = [other_choices, Example("which is true", "B", ("y", "x")), *numbered(2)]
     task = task_from_rows(train, validation=numbered(1), test=[test])
-    assert task.train == [other_choices, *numbered(1, start=1)]
+    assert task.train == (other_choices, *numbered(1, start=1))
     assert "question: 2." in task.provenance
 
 
@@ -86,7 +86,7 @@ def test_a_folder_uses_its_files_and_draws_what_is_missing(tmp_path):
     (tmp_path / "test notes.txt").touch()
     task = load_task(tmp_path)
     assert lengths(task) == (16, 1, 4)
-    assert task.validation == [Example("Dev?", "x")]
+    assert task.validation == (Example("Dev?", "x"),)
     assert {row.explanation for row in task.train} == {"Why"}
     assert {row.explanation for row in task.test} == {""}
 
