@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine, Mapping
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
 from hashlib import sha256
@@ -88,6 +88,11 @@ class Caller:
                 task.cancel()
             await asyncio.wait(tasks)
         self._abandoned.clear()
+
+    async def wait_for_room(self) -> None:
+        """Comes before each step. A replay adds no calls, and a run with a deadline cannot stand aside."""
+        if not (self.is_replaying or self.meter.has_deadline):
+            await self.models["task"].limiter.wait_for_room()
 
     async def call(self, purpose: Purpose, request: Request, ticket: Ticket, sample: object = "") -> Reply:
         """Equal requests get one reply, unless `sample` tells them apart."""
@@ -195,11 +200,14 @@ async def open_caller(
 ) -> AsyncIterator[Caller]:
     """No task or request of the caller's outlives this scope."""
     caller = Caller({"task": task_model, "optimizer": optimizer_model}, budget, journal, listener)
-    try:
-        await caller._load()
-        yield caller
-    finally:
-        await caller.settle(abandon_paid=True)
+    with ExitStack() as stack:
+        for model in {task_model, optimizer_model}:
+            stack.enter_context(model.limiter.serving_a_run())
+        try:
+            await caller._load()
+            yield caller
+        finally:
+            await caller.settle(abandon_paid=True)
 
 
 def _checked(reply: Reply, request: Request) -> Reply:

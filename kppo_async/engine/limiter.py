@@ -3,6 +3,8 @@
 import asyncio
 import heapq
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from itertools import count
 
@@ -14,8 +16,9 @@ _NEEDED_FACTOR = 4  # batching engines keep gaining throughput long after each s
 _QUICK_CALL = 0.05  # seconds; against a model this quick, a guess costs us more time than it saves
 _BURST = 4  # calls started in one turn of the event loop, which may be serving others too
 _SHORT_LINE = 128
-_CROWD = 3  # calls in line for each in flight
-_FEW_CALLS = 64  # a limit below this is not worth trimming, and one run alone can fill its line
+_CROWD_RUNS = 8
+_CROWD_LINE = 3  # calls in line for each in flight
+_FEW_CALLS = 64  # a limit below this is not worth trimming
 _SPARE_DELAY = 0.002  # lets a finished call's consequences cancel the optional calls in line
 
 
@@ -68,6 +71,8 @@ class Limiter:
         self._last_cut = -math.inf
         self._line: list[_Entry] = []
         self._waiting: dict[int, Ticket] = {}
+        self._runs = 0
+        self._turnstile = asyncio.Lock()
         self._burst = 0
         self._arrivals = count()
         self._spare_timer: asyncio.TimerHandle | None = None
@@ -93,12 +98,24 @@ class Limiter:
 
     @property
     def is_crowded(self) -> bool:
-        """The line is as long as many runs make it, so none needs to work ahead to keep the model busy."""
-        return len(self._waiting) > _CROWD * max(self.limit, _FEW_CALLS)
+        """Many runs keep the line long, so none needs to work ahead to keep the model busy."""
+        return self._turnstile.locked() or (
+            self._runs >= _CROWD_RUNS and len(self._waiting) > _CROWD_LINE * max(self.limit, _FEW_CALLS)
+        )
 
     @property
     def rewards_guessing(self) -> bool:
         return not self.is_swamped and self._capacity.call_seconds > _QUICK_CALL
+
+    @contextmanager
+    def serving_a_run(self) -> Iterator[None]:
+        self._runs += 1
+        try:
+            yield
+        finally:
+            self._runs -= 1
+            if not self._runs:  # the next runs may be few, or on another event loop
+                self._plateau, self._turnstile = None, asyncio.Lock()
 
     def reserve(self, ticket: Ticket) -> None:
         """Waits in line without a task, until the ticket's `on_turn`."""
@@ -135,6 +152,16 @@ class Limiter:
                 self.withdraw(ticket)
                 raise
         ticket.has_reservation = False
+
+    async def wait_for_room(self) -> None:
+        """Lets a crowd of runs go on one at a time, each after the calls that are in line before it.
+
+        The longer the line, the more slowly they add to it, and a model with a free slot holds none back.
+        """
+        if self.is_crowded:
+            async with self._turnstile:
+                await self.acquire(ticket := Ticket())
+                self.release(ticket)
 
     def rerank(self, ticket: Ticket, rank: Rank) -> None:
         # A call that has been sent once keeps its urgency, so that its retry is never starved.

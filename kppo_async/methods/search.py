@@ -202,6 +202,7 @@ class Search:
         self.history.append(Step(step, seconds, accuracy, notes, len(best.text)))
         self.caller.emit(StepDone(step, seconds, accuracy, notes, tuple(each.text for each in finalists)))
         self._tell_if_stuck(step)
+        await self.caller.wait_for_room()
 
     def _tell_if_stuck(self, step: int) -> None:
         drops = self._drops.pop(step, None)

@@ -84,6 +84,7 @@ async def _run(task: Task, settings: Settings, budget: Budget, caller: Caller) -
     caller.emit(Started(task.name, settings.method, search.steps, calls))
 
     async def learn() -> None:
+        await caller.wait_for_room()
         cap = settings.max_prompt_tokens
         if cap and not await search.fits(search.first.text, cap, 0):
             raise InputError(f"The first prompt alone is longer than max_prompt_tokens ({cap}).")

@@ -73,7 +73,7 @@ def test_the_limit_finds_what_a_server_can_take(streams):
     backend = SimulatedModel("m", lambda _: "word" * 100, Profile(stream=100, total=100 * streams))
     model = SharedModel(backend, Traits("m", concurrency=2))
     seconds = flood(model, 30 * streams)
-    assert seconds < 30 * 1.25
+    assert seconds < 30 * 1.2
     assert streams / 2 <= model.limiter.spare_limit <= 2 * streams
 
 
