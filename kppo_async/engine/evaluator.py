@@ -93,7 +93,7 @@ class Evaluator:
 
     def _is_enough(self, awaited: int, rank: Rank) -> bool:
         if rank[0] >= Urgency.MAYBE:
-            return awaited >= (1 if self.limiter.is_swamped else _FEW)
+            return awaited >= (1 if self.limiter.has_no_spare_turn else _FEW)
         return awaited >= _FEW and self.limiter.is_backlogged
 
     def count_asked(self, prompts: Iterable[Prompt | None], rows: Sequence[Example]) -> None:

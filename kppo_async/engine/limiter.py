@@ -17,7 +17,6 @@ _QUICK_CALL = 0.05  # seconds; against a model this quick, a guess costs us more
 _BURST = 4  # calls started in one turn of the event loop, which may be serving others too
 _SHORT_LINE = 128
 _CROWD_RUNS = 8
-_CROWD_LINE = 3  # calls in line for each in flight
 _FEW_CALLS = 64  # a limit below this is not worth trimming
 _SPARE_DELAY = 0.002  # lets a finished call's consequences cancel the optional calls in line
 
@@ -90,7 +89,12 @@ class Limiter:
     @property
     def is_swamped(self) -> bool:
         """So far past its capacity that an optional call has no hope of a turn."""
-        return self.active >= min(self.limit, 2 * self.spare_limit)
+        return self.is_crowded or self.active >= min(self.limit, 2 * self.spare_limit)
+
+    @property
+    def has_no_spare_turn(self) -> bool:
+        """The calls in line would fill the spare capacity by themselves."""
+        return len(self._waiting) >= self.spare_limit
 
     @property
     def is_backlogged(self) -> bool:
@@ -99,9 +103,7 @@ class Limiter:
     @property
     def is_crowded(self) -> bool:
         """Many runs keep the line long, so none needs to work ahead to keep the model busy."""
-        return self._turnstile.locked() or (
-            self._runs >= _CROWD_RUNS and len(self._waiting) > _CROWD_LINE * max(self.limit, _FEW_CALLS)
-        )
+        return self._turnstile.locked() or (self._runs >= _CROWD_RUNS and len(self._waiting) > self.limit)
 
     @property
     def rewards_guessing(self) -> bool:

@@ -55,6 +55,7 @@ async def beam_search(search: Search, proposer: Proposer) -> None:
                 upcoming = batches.batch(step + 1) if step < search.steps else ()
                 foresee = partial(proposer.foresee, step + 1)
                 beam = await Race(search, step, beam, entries, rows, upcoming, foresee).run(watch)
+            del entries  # the run may wait long for room
             await search.record(step, beam, _accuracy(beam[0], rows))
 
 
