@@ -107,7 +107,9 @@ def time_large_replies() -> None:
 
 
 if __name__ == "__main__":
-    if "--large" in sys.argv:
+    if {"-h", "--help"} & set(sys.argv):  # libFuzzer would ignore these, and fuzz without end
+        print(__doc__)
+    elif "--large" in sys.argv:
         time_large_replies()
     else:
         atheris.Setup(sys.argv, one_input)
