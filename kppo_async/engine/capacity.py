@@ -86,8 +86,11 @@ def _search(cap: int) -> Generator[int, float, None]:
     before = yield cap
     while True:
         trial = yield 2 * cap
-        # A small gain has to beat the round after it too, as a server also speeds up by warming.
-        if trial > _CLEAR_GAIN * before or trial > _GAIN * max(before, (yield cap)):
+        has_gained = trial > _CLEAR_GAIN * before
+        if not has_gained:  # a small gain must beat the next round too, as a server also speeds up by warming
+            after = yield cap
+            has_gained = trial > _GAIN * max(before, after)
+        if has_gained:
             cap, before = 2 * cap, trial
         else:
             for _ in range(wait):
