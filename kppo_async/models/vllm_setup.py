@@ -9,6 +9,9 @@ from typing import Any
 
 from kppo_async.errors import InputError
 
+# An engine that is going idle can miss SIGTERM (vLLM 0.32), so SIGKILL follows, as in vLLM's own shutdown.
+_WATCHDOG = 'read line; kill "$@"; sleep "$GRACE"; kill -9 "$@"'
+
 
 def rank_of(system: str, ranks: int) -> int | None:
     """Each data-parallel rank has its own prefix cache, so one system text always goes to one rank."""
@@ -73,14 +76,19 @@ def engine_pids(llm: Any) -> list[int]:
 
 
 @contextmanager
-def stopped_if_we_die(pids: list[int]) -> Iterator[None]:
+def stopped_if_we_die(pids: list[int], grace_seconds: int = 5) -> Iterator[None]:
     """After `kill -9`, vLLM's processes would keep the GPU, and the run could not be resumed.
 
     A shell waits on a pipe that closes only when this process ends, and then stops them.
     """
-    command = ["/bin/sh", "-c", 'read line; kill "$@"', "kppo-watchdog", *map(str, pids)]
-    silent = subprocess.DEVNULL
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=silent, stderr=silent, env={}) as watchdog:
+    with subprocess.Popen(
+        ["/bin/sh", "-c", _WATCHDOG, "kppo-watchdog", *map(str, pids)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env={"GRACE": str(grace_seconds)},
+        start_new_session=True,  # a signal to our whole group must not end it too
+    ) as watchdog:
         try:
             yield
         finally:

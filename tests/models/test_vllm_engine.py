@@ -70,7 +70,7 @@ async def test_an_engine_caches_stops_aborts_reports_its_death_and_leaves_no_pro
         await check_replies(engine)
         await check_cancelling(engine)
         (core,) = multiprocessing.active_children()
-        core.terminate()
+        core.kill()  # it can miss SIGTERM
         await asyncio.to_thread(core.join)
         with pytest.raises(ModelError, match="has stopped"):
             await engine.complete(STORY)

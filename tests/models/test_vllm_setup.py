@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -57,17 +58,35 @@ def test_the_first_logged_exception_explains_a_failure():
     assert not log._file.parent.exists()
 
 
+@contextmanager
+def stand_in(*, deaf=False):
+    on_signal = signal.SIG_IGN if deaf else signal.SIG_DFL
+    with subprocess.Popen(
+        ["sleep", "60"], preexec_fn=lambda: signal.signal(signal.SIGTERM, on_signal)
+    ) as engine:
+        try:
+            yield engine
+        finally:
+            engine.kill()
+
+
 @posix
-def test_the_engine_is_stopped_when_its_owner_is_killed_and_not_before():
-    with subprocess.Popen(["sleep", "20"]) as engine:
+def test_the_watchdog_leaves_a_living_owners_engine_alone():
+    with stand_in() as engine:
         with stopped_if_we_die([engine.pid]):
             pass
         with pytest.raises(subprocess.TimeoutExpired):
             engine.wait(0.1)
+
+
+@posix
+@pytest.mark.parametrize("death", ["os.kill(os.getpid(), 9)", "os.killpg(0, 15)"])
+def test_engines_end_with_their_owner_even_if_they_miss_the_signal(death):
+    with stand_in(deaf=True) as deaf, stand_in() as willing:
         owner = (
             "import os; from kppo_async.models.vllm_setup import stopped_if_we_die\n"
-            f"with stopped_if_we_die([{engine.pid}]): os.kill(os.getpid(), 9)"
+            f"with stopped_if_we_die([{deaf.pid}, {willing.pid}], grace_seconds=1): {death}"
         )
-        killed = subprocess.run([sys.executable, "-c", owner], cwd=Path(__file__).parents[2])
-        assert killed.returncode == -signal.SIGKILL
-        assert engine.wait() == -signal.SIGTERM
+        root = Path(__file__).parents[2]
+        assert subprocess.run([sys.executable, "-c", owner], cwd=root, start_new_session=True).returncode < 0
+        assert (willing.wait(20), deaf.wait(20)) == (-signal.SIGTERM, -signal.SIGKILL)
