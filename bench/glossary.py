@@ -3,11 +3,12 @@
 import argparse
 import asyncio
 import re
+from copy import replace
 from pathlib import Path
 
 import msgspec
 
-from kppo_async import Settings, Sizes, load_task, open_model, optimize
+from kppo_async import Model, Reply, Request, Settings, Sizes, load_task, open_model, optimize
 from kppo_async.report.verdict import verdict
 
 _ROW = re.compile(r"Use formula (.+?) to answer.*?Formula:(.+?)Question:(.+?)(?:Answer:)?$", re.DOTALL)
@@ -32,13 +33,26 @@ def prepare(source: Path, folder: Path) -> Path:
     return file
 
 
+class _Remembering:
+    """The two runs ask the same of the first prompt and of recall, and a model on a CPU is slow."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self.traits = model, getattr(model, "traits", None)
+        self._replies: dict[Request, Reply] = {}
+
+    async def complete(self, request: Request) -> Reply:
+        if (key := replace(request, priority=0)) not in self._replies:
+            self._replies[key] = await self._model.complete(request)
+        return self._replies[key]
+
+
 async def compare(args: argparse.Namespace, glossary: Path) -> None:
     task = load_task(args.out / "formula", sizes=Sizes(None, args.validation_size, args.test_size))
-    # One prompt, and edits for four steps written at once, suit a model on a CPU.
-    settings = Settings(
-        steps=args.steps, batch_size=8, window=8, samples=1, beam_width=1, recall=False, task_max_tokens=160
-    )
-    async with open_model(args.model, url=args.url) as model:
+    # One prompt, one proposal a step and few recalled rows suit a model on a CPU.
+    settings = Settings(steps=args.steps, batch_size=12, window=12, samples=1, beam_width=1, lookahead=0)
+    settings = replace(settings, edit_style="tags", recall_tokens=130, task_max_tokens=160)
+    async with open_model(args.model, url=args.url) as opened:
+        model = _Remembering(opened.backend)
         for name, sources in (("with", [glossary]), ("without", [])):
             result = await optimize(
                 task,
@@ -58,8 +72,8 @@ def main(argv: list[str]) -> None:
     parser.add_argument("folder", type=Path, help="the formula set's train.jsonl and test.jsonl")
     parser.add_argument("--url", help="a running server; without it, the model runs in process")
     parser.add_argument("--model", default="ibm-granite/granite-3.3-2b-instruct", help="it plays both roles")
-    parser.add_argument("--steps", type=int, default=4)
-    parser.add_argument("--validation-size", type=int, default=20)
+    parser.add_argument("--steps", type=int, default=2)
+    parser.add_argument("--validation-size", type=int, default=16)
     parser.add_argument("--test-size", type=int, default=50)
     parser.add_argument("--out", type=Path, default=Path("bench-results/glossary"), help="runs resume there")
     args = parser.parse_args(argv)

@@ -34,6 +34,8 @@ class Lesson(NamedTuple):
     sample: str = "The Danube flows into the Black Sea."
     needs_answer: bool = False
     """A note that lacks the expected answer is of no use, as when it makes up a label."""
+    is_general: bool = False
+    """The answer is worked out anew for each question, so the optimizer is not told to quote it."""
 
 
 class Kind(ABC):

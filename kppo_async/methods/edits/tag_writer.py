@@ -48,9 +48,8 @@ def _messages(
     notes = f"<notes>\n{quote(render(tree, numbered=True))}\n</notes>"
     revising = templates.fill("revising") + "\n" if tree.children else ""
     for brief in briefs(templates, failures):
-        yield templates.message(
-            "edits", notes=notes, alerts=alerts, revising=revising, **brief._asdict(), **lesson._asdict()
-        )
+        parts = lesson._asdict() | brief._asdict() | ({"answers": ""} if lesson.is_general else {})
+        yield templates.message("edits", notes=notes, alerts=alerts, revising=revising, **parts)
 
 
 async def can_write_tags(search: Search) -> bool:

@@ -52,9 +52,11 @@ def _are_codes(answers: set[str], rows: Sequence[Example]) -> bool:
 class Number(Kind):
     name = "number"
     lesson = Lesson(
-        "It names its subject and states the general rule or formula, with none of the question's numbers.",
+        "It names its subject, states the general rule or formula, and says what form the expected answer "
+        "has, such as a percentage, a decimal fraction or whole units. It has none of the question's numbers.",
         "Geometry",
-        "The area of a triangle is half of its base times its height.",
+        "The slope of a road is rise / run, given as a decimal fraction and not as a percentage.",
+        is_general=True,
     )
     tolerance: float = 0.0
     """As a share of the right answer."""
