@@ -5,7 +5,7 @@ from importlib import import_module
 
 BENCHMARKS = {
     "throughput": "tokens/s and cache share of a real model, on any back end",
-    "speed": "whole runs on the simulated server, beside the yardsticks, GEPA and DSPy",
+    "speed": "whole runs on simulated models, beside the yardsticks, GEPA and DSPy",
     "cancel": "the task calls that early cancel saves on a saturated engine",
     "overhead": "our CPU for each call, memory over a long run, and start-up time",
     "guest": "how long 50 runs at once stall their host's event loop",

@@ -1,10 +1,9 @@
 """Our own methods as contenders for speed."""
 
-import asyncio
 from copy import replace
 from typing import Any
 
-from kppo_async import Budget, Event, Model, StepDone, open_model, optimize
+from kppo_async import Budget, Event, Model, StepDone, optimize
 
 from . import yardsticks  # noqa: F401
 from .job import Chat, Job, Moment, Run
@@ -32,19 +31,8 @@ async def search(job: Job, task_model: Model, optimizer_model: Model, **settings
     return Run(
         [*timeline, Moment(result.seconds, Chat(result.prompt))],
         result.seconds,
-        tokens.task.calls,
+        tokens.task.calls + tokens.task.aborted,
         tokens.task.total + tokens.optimizer.total,
         tokens.optimizer.completion,
         [step.beam for step in steps],
     )
-
-
-def run_ours(job: Job, **settings: Any) -> Run:
-    async def over_http() -> Run:
-        async with open_model(job.task_model, url=job.url) as task_model:
-            if job.optimizer_model == job.task_model:
-                return await search(job, task_model, task_model, **settings)
-            async with open_model(job.optimizer_model, url=job.url) as optimizer_model:
-                return await search(job, task_model, optimizer_model, **settings)
-
-    return asyncio.run(over_http())

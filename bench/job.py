@@ -1,5 +1,6 @@
 """What every contender is given, and what it hands back."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -7,6 +8,7 @@ from typing import NamedTuple, Protocol
 from kppo_async.data.task import Task
 from kppo_async.knowledge.program import Program
 from kppo_async.methods.search import first_program
+from kppo_async.models.base import Model
 from kppo_async.request import Request
 from kppo_async.scoring.example import Example
 from kppo_async.settings import Settings
@@ -57,6 +59,8 @@ class Job:
     """A peer stops once it has made this many. Remembered answers are free."""
     is_slow: bool = False
     """The budget allows few calls of the optimizer, so the peers are set up to make the most of them."""
+    simulated: Mapping[str, Model] | None = None
+    """Models by name, which a peer calls on a virtual clock in place of the server."""
 
     @property
     def first(self) -> Chat:
@@ -82,6 +86,7 @@ class Run:
     """What the contender would have returned from each moment on. The last is what it did return."""
     seconds: float = 0.0
     task_calls: int = 0
+    """Those that were started, aborted ones too."""
     tokens: int = 0
     """Read and written by both models, in the calls that were answered."""
     optimizer_written: int = 0

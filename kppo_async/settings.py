@@ -53,8 +53,8 @@ class Settings:
     """C."""
     max_imbalance: float = 8.0
     """F."""
-    lookahead: int = 3
-    """How many steps ahead `kppo-edits` proposes."""
+    lookahead: int = 5
+    """How many later steps `kppo-edits` runs beside the current one."""
     edit_style: EditStyle = "auto"
     """How `kppo-edits` gets notes: from groups of like failures, as tagged edits, or by way of `cards`."""
     widen: bool = True

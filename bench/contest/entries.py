@@ -61,7 +61,9 @@ def default_run(job: Job, *, steps: int | None = None) -> tuple[Run, Run]:
             )
         look(folder, result.seconds)
         task, optimizer = result.tokens.task, result.tokens.optimizer
-        return Run([], result.seconds, task.calls, task.total + optimizer.total, optimizer.completion)
+        return Run(
+            [], result.seconds, task.calls + task.aborted, task.total + optimizer.total, optimizer.completion
+        )
 
     with TemporaryDirectory() as folder:
         run = asyncio.run(search(Path(folder)))

@@ -1,7 +1,6 @@
 """The peers' line to the server. It is as lean as ours, so that they lose no time to an HTTP library."""
 
 import asyncio
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import replace
@@ -22,6 +21,8 @@ from kppo_async.request import Request, response_format
 from kppo_async.scoring.example import Example
 
 from ..job import Asker, Job, Messages, Moment, Run
+from ..server import as_request
+from ..simulated.clock import VirtualLoop
 
 
 class _Halt(BaseException):
@@ -75,11 +76,11 @@ class Client:
         self._job, self._loop, self._session = job, loop, session
         self._task_limits = job.request(job.task.train[0])
         self._seeds = count(job.settings.seed << 20)
-        self._started = time.perf_counter()
+        self._started = loop.time()
 
     @property
     def seconds(self) -> float:
-        return time.perf_counter() - self._started
+        return self._loop.time() - self._started
 
     @property
     def is_spent(self) -> bool:
@@ -104,9 +105,13 @@ class Client:
 
     def _ask(self, model: str, calls: list[tuple[Messages, Request]], role: str) -> list[Reply]:
         async def one(messages: Messages, limits: Request) -> Reply:
-            reply = await chat(self._session, self._job.url, model, messages, limits)
-            self.run.tokens += reply.prompt_tokens + reply.completion_tokens
             self.run.task_calls += role == "task"
+            if simulated := self._job.simulated:
+                asked = as_request({"messages": messages})
+                reply = await simulated[model].complete(replace(limits, system=asked.system, user=asked.user))
+            else:
+                reply = await chat(self._session, self._job.url, model, messages, limits)
+            self.run.tokens += reply.prompt_tokens + reply.completion_tokens
             self.run.optimizer_written += reply.completion_tokens * (role == "optimizer")
             return reply
 
@@ -139,7 +144,7 @@ def running(job: Job) -> Iterator[Client]:
         await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
         await session.close()
 
-    loop = asyncio.new_event_loop()
+    loop = VirtualLoop(has_threads=True) if job.simulated else asyncio.new_event_loop()
     thread = Thread(target=loop.run_forever, daemon=True)
     thread.start()
     session = asyncio.run_coroutine_threadsafe(opened(), loop).result()

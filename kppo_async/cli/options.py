@@ -224,7 +224,7 @@ search = _group(
     _setting("--max-children", "C, for --prune."),
     _setting("--max-imbalance", "F, for --prune.", float, "X"),
     _setting("--max-prompt-tokens", "No prompt grows past this."),
-    _setting("--lookahead", "How many steps ahead kppo-edits proposes."),
+    _setting("--lookahead", "How many later steps kppo-edits runs beside the current one."),
     _setting(
         "--edit-style",
         "Notes from groups of like failures, tagged edits, or the method cards (plain).",

@@ -17,6 +17,8 @@ class Candidate:
     """The training rows of its step."""
     failures: Sequence[Example] = ()
     """The rows that the optimizer was shown to make it."""
+    tried: Candidate | None = None
+    """The candidate that stood for it in its step: the same edits, made to an older prompt."""
 
     @property
     def program(self) -> Program:
@@ -37,3 +39,8 @@ class Candidate:
         while parent := line[-1].parent:
             line.append(parent)
         return line[::-1]
+
+    def updates(self) -> list[tuple[Candidate, Candidate]]:
+        """Each change in its ancestry as it was judged on its batch: before, and after."""
+        judged = (each.tried or each for each in self.ancestry())
+        return [(child.parent, child) for child in judged if child.parent and child.batch]

@@ -5,9 +5,8 @@ outcome still to come can change the beam, so the result never depends on which 
 """
 
 import asyncio
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from kppo_async.engine.accountant import Purpose
 from kppo_async.engine.candidate import Candidate
@@ -25,8 +24,6 @@ class Entry:
     place: int
     """Its parent's place in the beam."""
     proposal: asyncio.Task[Candidate | None]
-    suspects: Container[Example] = ()
-    """Rows that the parent is expected to fail, for as long as that is not known."""
 
 
 @dataclass(slots=True)
@@ -43,14 +40,6 @@ class _Runner:
         return self.candidate.prompt.key if self.candidate else self.entry.proposal
 
 
-class Foresight(Protocol):
-    def __call__(self, candidate: Candidate, place: int, /) -> Iterable[tuple[Pair, int]]:
-        """What later steps may ask if the candidate takes that place, each with how remote that is.
-
-        A place past the beam's end stands for an outsider.
-        """
-
-
 class Race:
     def __init__(
         self,
@@ -60,10 +49,10 @@ class Race:
         parents: Sequence[Candidate],
         entries: Sequence[Entry],
         window: Sequence[Example],
-        upcoming: Sequence[Example],
-        foresee: Foresight,
+        coming: tuple[Sequence[Example], Sequence[Example]],
     ) -> None:
-        self._upcoming, self._foresee = upcoming, foresee
+        """`coming` has the batches of the next two steps."""
+        self._upcoming, self._later = coming
         self._evaluator, self._step, self._window = evaluator, step, window
         self._full = full_marks(evaluator.kind.weights(window))
         self._parents, self._entries = parents, entries
@@ -173,6 +162,8 @@ class Race:
             wishes.update(((runner.candidate.prompt, row), rest_rank) for row in rest)
             if first:
                 untested.append(runner.candidate)
+        if not self._upcoming:
+            return wishes
         likely = self._fill([runner.candidate for runner in front if runner.candidate])
         places = {each: place for place, each in enumerate(likely) if each not in untested}
         for position, runner in enumerate(arrived):
@@ -190,8 +181,9 @@ class Race:
         if is_safe or (may_guess and place < self._width):
             rank = SOON if is_safe else (Urgency.GUESS, 0)
             yield from (((candidate.prompt, row), rank) for row in self._upcoming)
-        if may_guess and self._upcoming:
-            yield from ((pair, (Urgency.GUESS, remote)) for pair, remote in self._foresee(candidate, place))
+        if may_guess:  # the task model idles while the optimizer writes, so even outsiders get a batch
+            rows = self._upcoming if place >= self._width else self._later
+            yield from (((candidate.prompt, row), (Urgency.GUESS, 1 + place)) for row in rows)
 
     def _open_rows(self, runner: _Runner) -> tuple[list[Example], list[Example]]:
         """The rows still to ask: those where it could gain on its parent, and the rest."""
@@ -201,8 +193,7 @@ class Race:
             self._window, self._full, runner.marks, self._parent_marks[runner.entry.place], strict=True
         ):
             if own is None:
-                could_gain = row in runner.entry.suspects if theirs is None else theirs < most
-                (first if could_gain else rest).append(row)
+                (first if theirs is not None and theirs < most else rest).append(row)
         return first, rest
 
     def _is_beaten(self, runner: _Runner, field: Sequence[_Runner]) -> bool:

@@ -1,14 +1,13 @@
 """The paper's CandidateFilter, as one awaited call a step."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from kppo_async.engine.caller import Caller
 from kppo_async.engine.candidate import Candidate
-from kppo_async.engine.evaluator import Evaluator, Pair
-from kppo_async.engine.race import Entry, Foresight, Race
+from kppo_async.engine.evaluator import Evaluator
+from kppo_async.engine.race import Entry, Race
 from kppo_async.scoring.example import Example
 from kppo_async.settings import Settings
 
@@ -23,7 +22,7 @@ class Selector:
         settings: Settings,
         batch: Callable[[int], Sequence[Example]],
     ) -> None:
-        """`batch` gives a step's training rows."""
+        """`batch` gives the rows of a later step that may be asked ahead of time."""
         self._caller, self._evaluator, self._settings, self._batch = caller, evaluator, settings, batch
         self._watch = evaluator.watch()
 
@@ -34,31 +33,16 @@ class Selector:
         self._watch.__exit__(*error)
 
     async def select(
-        self,
-        step: int,
-        beam: Sequence[Candidate],
-        entries: Sequence[Entry],
-        rows: Sequence[Example],
-        foresee: Foresight | None = None,
+        self, step: int, beam: Sequence[Candidate], entries: Sequence[Entry], rows: Sequence[Example]
     ) -> list[Candidate]:
-        """The next beam, best first. `foresee` names calls that a later step may need."""
+        """The next beam, best first."""
         settings, evaluator = self._settings, self._evaluator
         if settings.filter != "divergence":
             return await self._most_accurate(step, beam, entries, rows)
         if not settings.early_cancel:
             await self._score_all(step, beam, entries, rows)
-        foresee = foresee or partial(self._coming_rows, step)
-        return await Race(
-            evaluator, settings, step, beam, entries, rows, self._rows_of(step + 1), foresee
-        ).run(self._watch)
-
-    def _rows_of(self, step: int) -> Sequence[Example]:
-        return self._batch(step) if step <= (self._settings.steps or 0) else ()
-
-    def _coming_rows(self, step: int, candidate: Candidate, place: int) -> Iterator[tuple[Pair, int]]:
-        """The task model idles while the optimizer writes, so even outsiders get the next batch."""
-        ahead = 1 if place >= self._settings.beam_width else 2
-        return (((candidate.prompt, row), 1 + place) for row in self._rows_of(step + ahead))
+        coming = self._batch(step + 1), self._batch(step + 2)
+        return await Race(evaluator, settings, step, beam, entries, rows, coming).run(self._watch)
 
     async def _score_all(
         self, step: int, parents: Sequence[Candidate], entries: Sequence[Entry], rows: Sequence[Example]

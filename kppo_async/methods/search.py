@@ -116,8 +116,13 @@ class Search:
         """Begins work that ends with the run at the latest."""
         return self.caller.spawn(work)
 
-    def selector(self) -> Selector:
-        return Selector(self.caller, self.evaluator, self.settings, self.batches.batch)
+    def selector(self, *, works_ahead: bool = True) -> Selector:
+        """One that works ahead begins to ask a step's likely winners the rows of the coming batches."""
+
+        def coming(step: int) -> Sequence[Example]:
+            return self.batches.batch(step) if works_ahead and step <= self.steps else ()
+
+        return Selector(self.caller, self.evaluator, self.settings, coming)
 
     def window(self, step: int) -> Sequence[Example]:
         """The rows that judge a step's candidates."""

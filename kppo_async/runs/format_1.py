@@ -75,6 +75,8 @@ def as_it_was_asked(task: Task, settings: Settings, identity: Identity) -> tuple
     """What the same command meant in format 1."""
     if settings.temperature is None:
         settings = replace(settings, temperature=msgspec.json.decode(identity["temperature"]))
+    if settings.lookahead == Settings.lookahead:  # its default was another
+        settings = replace(settings, lookahead=msgspec.json.decode(identity["lookahead"]))
     settings = replace(settings, recall=False, patience=settings.patience or 0)
     named = task.recipe.kind and msgspec.json.encode(task.recipe.kind).decode()
     kind = kind_of(identity) if named in (None, identity["kind"]) else task.kind

@@ -218,7 +218,6 @@ class Standings:
         # For the learning gain. KPPO has these already, unless its window is shorter than its batch.
         await search.together(
             search.evaluator.fetch(each.prompt, child.batch, "gain", len(search.history))
-            for child in choice.returned.ancestry()
-            if child.parent
-            for each in (child.parent, child)
+            for parent, child in choice.returned.updates()
+            for each in (parent, child)
         )

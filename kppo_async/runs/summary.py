@@ -141,15 +141,11 @@ def answer(outcome: Outcome) -> Answer:
 
 def _gain(standings: Standings, candidate: Candidate) -> float | None:
     updates = []
-    for child in candidate.ancestry():
-        if child.parent and child.batch:
-            before, after = (
-                standings.score(child.parent, child.batch),
-                standings.score(child, child.batch),
-            )
-            if before is None or after is None:
-                return None
-            updates.append((before, after))
+    for parent, child in candidate.updates():
+        before, after = standings.score(parent, child.batch), standings.score(child, child.batch)
+        if before is None or after is None:
+            return None
+        updates.append((before, after))
     return learning_gain(updates) if updates else None
 
 

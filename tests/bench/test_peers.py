@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from copy import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ from bench.contest.scoring import score_on_test
 from bench.job import Job
 from bench.peers import client
 from bench.server import server_stats, simulated_server
+from bench.simulated.engine import Profile, SimulatedModel
 from bench.simulated.world import World
 from kppo_async import ModelError
 
@@ -63,7 +65,7 @@ def test_the_deadline_aborts_calls_in_flight():
         for peer in PEERS.values():
             job = Job(TASK, url, seconds=0.2)
             run = peer(job)
-            assert (run.task_calls, [moment.program for moment in run.timeline]) == (0, [job.first])
+            assert (run.tokens, [moment.program for moment in run.timeline]) == (0, [job.first])
 
 
 @pytest.mark.parametrize("peer", ["gepa", "mipro"])
@@ -86,3 +88,17 @@ def test_knn_few_shot_shows_a_row_its_nearest_training_rows(instant_url):
     assert [turn["role"] for turn in shown] == ["user", "assistant"] * 2
     assert all(any(row.question in turn["content"] for turn in shown) for row in near)
     assert run.task_calls == len(TASK.validation)
+
+
+def test_on_the_virtual_clock_threads_call_at_once_and_their_own_work_takes_no_time():
+    model = SimulatedModel("task", lambda request: "", Profile(first_token=100))
+
+    def work_then_ask(number):
+        sum(range(100_000 * number))
+        peer.answer([[{"role": "user", "content": "Hello."}]])
+
+    job = Job(TASK, "", task_calls=8, simulated={"task": model})
+    with client.running(job) as peer, ThreadPoolExecutor(4) as threads:
+        list(threads.map(work_then_ask, range(8)))
+    assert peer.run.task_calls == 8
+    assert 200 <= peer.run.seconds < 800  # 200, unless the machine keeps a thread from running

@@ -14,6 +14,8 @@ def test_a_checkpoint_takes_the_prompt_of_its_time():
 
 
 def test_speed_on_the_virtual_clock(tmp_path, capsys):
-    speed.main(["--virtual", "--steps", "2", "--picture", str(tmp_path / "speed.png")])
+    speed.main(
+        ["--only", *speed.OURS, "--seeds", "1", "--steps", "2", "--picture", str(tmp_path / "speed.png")]
+    )
     assert "at every step: yes" in capsys.readouterr().out
     assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")

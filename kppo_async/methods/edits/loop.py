@@ -1,15 +1,13 @@
-"""KPPO with edits in place of rewrites, proposed a fixed number of steps before they are judged."""
+"""KPPO with edits in place of rewrites. An edit fits a newer prompt too, so several steps run at once."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Sequence
 from copy import replace
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, Protocol
+from typing import NamedTuple, Protocol
 
 from kppo_async.engine.background import shared
 from kppo_async.engine.candidate import Candidate
-from kppo_async.engine.evaluator import Pair, Prompt
 from kppo_async.engine.grader import Outcome
 from kppo_async.engine.limiter import NOW, SOON, Rank
 from kppo_async.engine.race import Entry
@@ -18,7 +16,6 @@ from kppo_async.knowledge.notes import Notes
 from kppo_async.knowledge.program import Program
 from kppo_async.methods.edits.tag_writer import Revision
 from kppo_async.methods.search import Search
-from kppo_async.scoring.example import Example
 from kppo_async.settings import Settings
 
 
@@ -28,22 +25,12 @@ class Writer(Protocol):
     ) -> Revision: ...
 
 
-def _succeeded(task: asyncio.Task[Any]) -> bool:
-    return task.done() and not task.cancelled() and not task.exception()
+class _Trial(NamedTuple):
+    """One step's verdict on the beam that it began with."""
 
-
-@dataclass(frozen=True, slots=True)
-class _Plan:
-    """What one prompt failed in a coming batch, and each sample of edits for that."""
-
-    failures: asyncio.Task[list[Outcome]]
-    samples: list[asyncio.Task[Revision]]
-
-    def __contains__(self, row: object) -> bool:
-        return row in self.failed_rows()
-
-    def failed_rows(self) -> list[Example]:
-        return [failure.example for failure in self.failures.result()] if _succeeded(self.failures) else []
+    parents: Sequence[Candidate]
+    winners: list[Candidate]
+    revisions: dict[Candidate, Revision]
 
 
 def revised(program: Program, revision: Revision, settings: Settings) -> Program | None:
@@ -56,91 +43,72 @@ def revised(program: Program, revision: Revision, settings: Settings) -> Program
     return replace(program, notes=Notes.of(tree), examples=examples)
 
 
-class _Planner:
-    def __init__(self, search: Search, writer: Writer) -> None:
-        self._search, self._spawn = search, search.start
-        self.batches = search.batches
-        self._writer = writer
-        self._plans: dict[int, list[_Plan]] = {}
-        self._drafts: dict[tuple[Candidate, asyncio.Task[Revision]], Prompt | None] = {}
+async def _try_edits(
+    search: Search, writer: Writer, parents: Sequence[Candidate], step: int, rank: Rank
+) -> _Trial:
+    batch, revisions = search.batches.batch(step), dict[Candidate, Revision]()
 
-    def propose(self, step: int, beam: Sequence[Candidate]) -> list[Entry]:
-        search = self._search
-        for ahead in range(step, min(step + search.settings.lookahead, search.steps) + 1):
-            if ahead not in self._plans:
-                self._plans[ahead] = [
-                    self._plan(parent, place, ahead, step) for place, parent in enumerate(beam)
-                ]
-        plans, entries = self._plans.pop(step), []
-        self._drafts = {
-            key: draft for key, draft in self._drafts.items() if any(key[1] in plan.samples for plan in plans)
-        }
-        for place, parent in enumerate(beam):
-            plan = plans[min(place, len(plans) - 1)]
-            entries += [
-                Entry(place, self._spawn(self._child(parent, plan, each, step)), plan)
-                for each in plan.samples
-            ]
-        return entries
-
-    def _plan(self, parent: Candidate, place: int, step: int, now: int) -> _Plan:
-        search, rank = self._search, NOW if step == now else SOON
-        failures = self._spawn(search.failures(parent, self.batches.batch(step), step, rank))
-
-        samples = range(search.settings.samples)
-        writing = (self._write(parent, failures, step, place, sample, rank) for sample in samples)
-        return _Plan(failures, list(map(self._spawn, writing)))
-
-    async def _write(
-        self,
-        parent: Candidate,
-        failures: asyncio.Task[list[Outcome]],
-        step: int,
-        place: int,
-        sample: int,
-        rank: Rank,
-    ) -> Revision:
-        found = await shared(failures)
-        return await self._writer.write(parent, found, step, place, sample, rank) if found else Revision()
-
-    def _apply(self, parent: Candidate, edits: asyncio.Task[Revision]) -> Prompt | None:
-        if (parent, edits) not in self._drafts:
-            program = revised(parent.program, edits.result(), self._search.settings)
-            self._drafts[parent, edits] = self._search.evaluator.prompt(program) if program else None
-        return self._drafts[parent, edits]
-
-    async def _child(
-        self, parent: Candidate, plan: _Plan, edits: asyncio.Task[Revision], step: int
-    ) -> Candidate | None:
-        revision = await shared(edits)
-        if not (draft := self._apply(parent, edits)):
-            if revision.reply:
-                self._search.drop(step, "nothing that the notes do not say", revision.reply)
+    async def child(failing: asyncio.Task[list[Outcome]], place: int, sample: int) -> Candidate | None:
+        parent = parents[place]
+        if not (failures := await shared(failing)):
             return None
-        return await self._search.accept(
-            draft.program, parent, step, self.batches.batch(step), plan.failed_rows()
-        )
+        revision = await writer.write(parent, failures, step, place, sample, rank)
+        if not (program := revised(parent.program, revision, search.settings)):
+            if revision.reply:
+                search.drop(step, "nothing that the notes do not say", revision.reply)
+            return None
+        if made := await search.accept(program, parent, step, batch, [each.example for each in failures]):
+            revisions[made] = revision
+        return made
 
-    def foresee(self, step: int, parent: Candidate, place: int) -> Iterator[tuple[Pair, int]]:
-        """The edits are written already, so a likely winner's children can be tried before it has won."""
-        settings, plans = self._search.settings, self._plans.get(step)
-        if not plans or place >= settings.beam_width:
-            return
-        plan = plans[min(place, len(plans) - 1)]
-        for sample, edits in enumerate(plan.samples):
-            if _succeeded(edits) and (draft := self._apply(parent, edits)):
-                for row in self.batches.window(step, settings.window):
-                    known = parent.prompt.outcomes.get(row)
-                    could_gain = known.score < 1 if known else row in plan
-                    yield (draft, row), 1 if could_gain else 2 + sample
+    failing = [search.start(search.failures(parent, batch, step, rank)) for parent in parents]
+    entries = [
+        Entry(place, search.start(child(found, place, sample)))
+        for place, found in enumerate(failing)
+        for sample in range(search.settings.samples)
+    ]
+    try:
+        with search.selector(works_ahead=False) as selector:
+            return _Trial(
+                parents, await selector.select(step, parents, entries, search.window(step)), revisions
+            )
+    finally:
+        for task in (*failing, *(entry.proposal for entry in entries)):
+            task.cancel()
+
+
+async def _next_beam(search: Search, beam: list[Candidate], trial: _Trial, step: int) -> list[Candidate]:
+    """If the beam has moved on since the trial began, the winning edits go into the prompt that leads now."""
+    if trial.parents == beam:
+        return trial.winners
+    carried = []
+    for winner in trial.winners:
+        program = revised(beam[0].program, trial.revisions.get(winner, Revision()), search.settings)
+        if program and await search.keeps_limit(program, step):
+            carried.append(
+                replace(winner, prompt=search.evaluator.prompt(program), parent=beam[0], tried=winner)
+            )
+    distinct: dict[bytes, Candidate] = {}
+    for each in (*carried, *beam):
+        distinct.setdefault(each.prompt.key, each)
+    return list(distinct.values())[: search.settings.beam_width]
 
 
 async def edit_ahead(search: Search, writer: Writer) -> None:
-    planner, beam = _Planner(search, writer), [search.first]
-    with search.selector() as selector:
+    """Which beam a step begins with depends on its number alone, never on which reply came first."""
+    beam, trials = [search.first], deque[asyncio.Task[_Trial]]()
+    try:
         for step in range(1, search.steps + 1):
-            window = search.window(step)
-            candidates = planner.propose(step, beam)
-            beam = await selector.select(step, beam, candidates, window, partial(planner.foresee, step + 1))
-            await search.record(step, beam, search.evaluator.score(beam[0].prompt, window))
+            for ahead in range(step + len(trials), min(step + search.settings.lookahead, search.steps) + 1):
+                trials.append(
+                    search.start(_try_edits(search, writer, beam, ahead, NOW if ahead == step else SOON))
+                )
+            trial = await trials.popleft()
+            beam = await _next_beam(search, beam, trial, step)
+            await search.record(
+                step, beam, search.evaluator.score(trial.winners[0].prompt, search.window(step))
+            )
+    finally:
+        for task in trials:
+            task.cancel()
     await search.validate(beam)

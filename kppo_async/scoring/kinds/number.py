@@ -53,7 +53,7 @@ class Number(Kind):
     name = "number"
     lesson = Lesson(
         "It names its subject, states the general rule or formula, and says what form the expected answer "
-        "has, such as a percentage, a decimal fraction or whole units. It has none of the question's numbers.",
+        "has, such as a percentage, a decimal fraction or whole units. It has no number of the question.",
         "Geometry",
         "The slope of a road is rise / run, given as a decimal fraction and not as a percentage.",
         is_general=True,
