@@ -1,4 +1,4 @@
-"""How long many runs at once, and loading a model, stall the event loop of the program that hosts them."""
+"""How long many runs, large texts and loading a model stall the event loop of the program that hosts them."""
 
 import argparse
 import asyncio
@@ -7,14 +7,19 @@ import tempfile
 import time
 from array import array
 from collections.abc import Awaitable, Sequence
+from copy import replace
 from pathlib import Path
 
-from kppo_async import Settings, open_model, optimize
+from kppo_async import Example, Model, Reply, Request, Settings, Task, open_model, optimize
+from kppo_async.data.task import SPLITS
 
 from .server import simulated_server
+from .simulated import texts
 from .simulated.world import World
 
 _TICK = 0.002
+_LONG_QUESTION, _NESTED_LINES = 100_000, 5000
+_RUNS = {"crowd": 50, "long": 2, "nested": 1}
 
 
 async def _stalls(what: str, work: Awaitable[object]) -> None:
@@ -42,21 +47,50 @@ def _pauses(times: Sequence[float]) -> list[float]:
     return [end - start for start, end in zip(times[::2], times[1::2], strict=False)]
 
 
-async def _runs(url: str, folder: Path, args: argparse.Namespace) -> None:
-    count, steps = args.runs, args.steps
+def _with_long_questions(task: Task) -> Task:
+    """The whole question is one line of distinct words, so that no cache of lines helps."""
+
+    def lengthened(rows: Sequence[Example], seed: int) -> list[Example]:
+        fillers = texts.questions(len(rows), seed, words=_LONG_QUESTION // 4)
+        return [
+            replace(row, question=f"{filler[:_LONG_QUESTION]}. {row.question}")
+            for row, filler in zip(rows, fillers, strict=True)
+        ]
+
+    return replace(task, **{split: lengthened(getattr(task, split), at) for at, split in enumerate(SPLITS)})
+
+
+class _Nesting:
+    """An optimizer whose rewrites end in a long list of deeply nested lists."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        lines = (f"{'  ' * (at % 15)}* Item {at} of a nested list." for at in range(_NESTED_LINES))
+        self._lists = "\n".join(("", "# Lists", *lines, "</prompt>"))
+
+    async def complete(self, request: Request) -> Reply:
+        reply = await self._model.complete(request)
+        return replace(reply, text=reply.text.replace("</prompt>", self._lists))
+
+
+async def _runs(url: str, folder: Path, case: str, count: int, steps: int) -> None:
     tasks = [World().task(f"task {seed}") for seed in range(count)]
+    if case == "long":
+        tasks = list(map(_with_long_questions, tasks))
     async with open_model("task", url=url) as task_model, open_model("optimizer", url=url) as optimizer:
         runs = (
             optimize(
                 task,
                 task_model=task_model,
-                optimizer_model=optimizer,
-                settings=Settings(method=("kppo", "kppo-edits")[seed % 2], seed=seed, steps=steps),
+                optimizer_model=_Nesting(optimizer) if case == "nested" else optimizer,
+                settings=Settings(
+                    method=("kppo", "kppo-edits")[seed % 2], seed=seed, steps=steps, prune=case == "nested"
+                ),
                 out=folder / str(seed),
             )
             for seed, task in enumerate(tasks)
         )
-        await _stalls(f"{count} runs of {steps} steps", asyncio.gather(*runs))
+        await _stalls(f"{case}, {count} runs of {steps} steps", asyncio.gather(*runs))
 
 
 async def _load(name: str) -> None:
@@ -66,7 +100,13 @@ async def _load(name: str) -> None:
 
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench guest", description=__doc__)
-    parser.add_argument("--runs", type=int, default=50)
+    parser.add_argument(
+        "--case",
+        choices=_RUNS,
+        default="crowd",
+        help="many runs at once, questions of 100,000 characters, or prompts of nested lists",
+    )
+    parser.add_argument("--runs", type=int, help="at once; by default 50 for a crowd")
     parser.add_argument("--steps", type=int, default=6)
     parser.add_argument(
         "--speed", type=float, default=20, help="how many times faster than the standard profile"
@@ -76,5 +116,7 @@ def main(argv: list[str]) -> None:
     if args.load:
         asyncio.run(_stalls(f"loading {args.load}", _load(args.load)))
         return
-    with simulated_server(speed=args.speed) as url, tempfile.TemporaryDirectory() as folder:
-        asyncio.run(_runs(url, Path(folder), args))
+    # Reading long texts would keep the simulated engine from ever answering in a burst.
+    server = simulated_server(speed=args.speed, instant=args.case != "crowd")
+    with server as url, tempfile.TemporaryDirectory() as folder:
+        asyncio.run(_runs(url, Path(folder), args.case, args.runs or _RUNS[args.case], args.steps))

@@ -2,12 +2,10 @@
 
 import argparse
 import asyncio
-import random
 import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from itertools import accumulate
 from pathlib import Path
 from statistics import median, quantiles
 from tempfile import TemporaryDirectory
@@ -26,6 +24,7 @@ from kppo_async.scoring.example import Example
 from kppo_async.scoring.registry import kind_for
 
 from .server import start
+from .simulated import texts
 
 _WARM_UP = 50
 _PATIENCE = 30.0
@@ -58,18 +57,11 @@ class _Model:
         return response
 
 
-def _questions(count: int, seed: int) -> list[str]:
-    """Twenty invented words each, as common as Zipf's law has them, so that most rows share some."""
-    rng, vocabulary = random.Random(seed), [f"w{rank}" for rank in range(5000)]
-    shares = list(accumulate(1 / rank for rank in range(1, 5001)))
-    return [" ".join(rng.choices(vocabulary, cum_weights=shares, k=20)) for _ in range(count)]
-
-
 def _program(size: int) -> Program:
-    questions = _questions(size, 0)
+    questions = texts.questions(size, 0)
     rows = [Worked(question, f"label_{number % 77}") for number, question in enumerate(questions)]
     kind = kind_for([Example(*row) for row in rows], "label")
-    return Program(kind=kind, recall=Recall(kind.legend, rows, WordIndex(questions), 512))
+    return Program(kind=kind, recall=Recall(kind.legend, rows, WordIndex.of(questions), 512))
 
 
 @asynccontextmanager
@@ -105,7 +97,7 @@ async def _measure(args: argparse.Namespace, file: Path) -> None:
     write_atomically(file, saved := to_json(SavedProgram.of(program)))
     app.router.add_post("/v1/chat/completions", model.complete)
     runner, model_url = await start(app)
-    questions = _questions(_WARM_UP + args.requests, 1)
+    questions = texts.questions(_WARM_UP + args.requests, 1)
     async with (
         _served(file, model_url) as (url, told),
         aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), raise_for_status=True) as client,
@@ -123,7 +115,7 @@ async def _measure(args: argparse.Namespace, file: Path) -> None:
             )
 
         model.go_on.clear()
-        bodies = [_bare(question, stream=True) for question in _questions(args.streams, 2)]
+        bodies = [_bare(question, stream=True) for question in texts.questions(args.streams, 2)]
         began = time.perf_counter()
         async with asyncio.timeout(_PATIENCE):
             streams = await asyncio.gather(

@@ -16,7 +16,17 @@ if TYPE_CHECKING:
         StorageError,
         TransientError,
     )
-    from kppo_async.events import Ended, Event, EventStream, Notice, Scoring, Spent, Started, StepDone
+    from kppo_async.events import (
+        Ended,
+        Event,
+        EventStream,
+        Indexing,
+        Notice,
+        Scoring,
+        Spent,
+        Started,
+        StepDone,
+    )
     from kppo_async.knowledge.program import Asking, Program
     from kppo_async.methods.method import Method, Options, read_options
     from kppo_async.methods.registry import register_method
@@ -37,9 +47,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Asking", "Budget", "Columns", "Comparison", "DataError", "Ended", "Evaluation", "Event", "EventStream",
-    "Example", "Grade", "InputError", "Kind", "KppoError", "Method", "MetricError", "Model", "ModelError",
-    "Notice", "Options", "Price", "Program", "Reply", "Request", "Result", "RunFolderError", "Score",
-    "Scoring", "Search", "Settings", "Sizes", "Spent", "Started", "StepDone", "StorageError", "Task",
+    "Example", "Grade", "Indexing", "InputError", "Kind", "KppoError", "Method", "MetricError", "Model",
+    "ModelError", "Notice", "Options", "Price", "Program", "Reply", "Request", "Result", "RunFolderError",
+    "Score", "Scoring", "Search", "Settings", "Sizes", "Spent", "Started", "StepDone", "StorageError", "Task",
     "TransientError", "compare", "evaluate", "load_program", "load_result", "load_task", "open_model",
     "optimize", "optimize_blocking", "read_options", "register_kind", "register_method", "task_from_rows",
 ]  # fmt: skip

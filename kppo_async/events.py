@@ -50,6 +50,15 @@ class Scoring:
 
 
 @dataclass(frozen=True, slots=True)
+class Indexing:
+    """Recall's index is being built, which takes a while with many training rows."""
+
+    what: str
+    done: int
+    total: int
+
+
+@dataclass(frozen=True, slots=True)
 class Notice:
     """Something that a person should know, with what to change."""
 
@@ -63,7 +72,7 @@ class Ended:
     outcome: Literal["finished", "failed", "cancelled"]
 
 
-Event = Started | Spent | StepDone | Scoring | Notice | Ended
+Event = Started | Spent | StepDone | Scoring | Indexing | Notice | Ended
 Listener = Callable[[Event], object]
 
 

@@ -8,7 +8,7 @@ from collections import deque
 import click
 
 from kppo_async.cli.terminal import duration, printable
-from kppo_async.events import Ended, Event, Notice, Scoring, Spent, Started, StepDone
+from kppo_async.events import Ended, Event, Indexing, Notice, Scoring, Spent, Started, StepDone
 
 _PLAIN_EVERY = 20.0
 _PHASES = {"validation": "scoring on the validation rows", "test": "scoring on the test rows"}
@@ -79,6 +79,9 @@ class RunProgress:
                 self._status.say(f"Running {event.method} on {event.task} for {event.steps} steps{resuming}.")
             case Notice():
                 self._status.say(f"note: {event.message}")
+            case Indexing():
+                self._pause()
+                return self._status.count(event.what, event.done, event.total)
             case Spent():
                 self._spent.append(event)
                 self._heard, self._is_replaying, self._has_counts = time.monotonic(), False, True
@@ -90,13 +93,16 @@ class RunProgress:
             case Scoring():
                 self._doing, self._has_counts = _PHASES[event.split], False
             case Ended():
-                return self._timer.cancel() if self._timer else None
+                return self._pause()
         self._show(is_milestone=isinstance(event, StepDone | Scoring) and not self._is_replaying)
         return None
 
-    def _show(self, *, is_milestone: bool = False) -> None:
+    def _pause(self) -> None:
         if self._timer:
             self._timer.cancel()
+
+    def _show(self, *, is_milestone: bool = False) -> None:
+        self._pause()
         if not self._status.is_closed:
             self._status.update(self._line(), is_milestone=is_milestone)
             self._timer = asyncio.get_running_loop().call_later(1, self._show)

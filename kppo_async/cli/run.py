@@ -16,7 +16,7 @@ from kppo_async.data.task import Task
 from kppo_async.engine.accountant import ROLES
 from kppo_async.engine.budget import require_prices
 from kppo_async.engine.caller import digest
-from kppo_async.methods.edits.groups import suits_groups
+from kppo_async.methods.edits.method import for_groups
 from kppo_async.methods.registry import resolve
 from kppo_async.methods.search import first_program
 from kppo_async.report.verdict import counted, label_summary, verdict
@@ -132,7 +132,7 @@ def _dry_run(given: Given, task: Task, settings: Settings) -> str:
     ]
     lines += _forecast_lines(given, task, settings)
     plain = replace(settings, edit_style="plain")
-    could_be_plain = settings.edit_style == "auto" and not suits_groups(task)
+    could_be_plain = settings.edit_style == "auto" and not for_groups(task, settings)
     if could_be_plain and forecast(task, plain) != forecast(task, settings):
         lines += [
             "If the optimizer proves too small to write edits in tags:",

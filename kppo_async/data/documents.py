@@ -29,7 +29,7 @@ def with_documents(task: Task, sources: Iterable[str | Path]) -> Task:
     passages = [passage for file, name in files.items() for passage in _passages(name, read_text(file))]
     if not passages:
         raise DataError(f"There is no text in {', '.join(files.values())}.")
-    index = WordIndex([f"{each.place.partition(' > ')[2]} {each.text}" for each in passages])
+    index = WordIndex.of([f"{each.place.partition(' > ')[2]} {each.text}" for each in passages])
     nearest = {
         row.text: tuple(passages[at] for at in index.nearest(f"{row.text} {row.answer_text}"))[:_FOR_EACH_ROW]
         for row in task.train

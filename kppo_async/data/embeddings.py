@@ -20,6 +20,8 @@ REVISION = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
 TEXTS_PER_COMMIT = 256
 
 Vectors = NDArray[np.float32]
+Counting = Callable[[str, int, int], None]
+"""Is told what is being done, how many are done, and of how many."""
 
 
 def cache_dir() -> Path:
@@ -28,7 +30,7 @@ def cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kppo-async"
 
 
-def embed(texts: Sequence[str], progress: Callable[[str, int, int], None] = lambda *_: None) -> Vectors:
+def embed(texts: Sequence[str], progress: Counting = lambda *_: None) -> Vectors:
     """Unit vectors. The model is loaded only if a text is new, and an interrupted call keeps its work."""
     path = cache_dir() / f"embeddings-{REVISION[:12]}.sqlite"
     keys = [hashlib.blake2b(text.encode("utf-8"), digest_size=16).digest() for text in texts]
@@ -59,7 +61,7 @@ def _compute(
     db: sqlite3.Connection,
     new: dict[bytes, str],
     known: dict[bytes, bytes],
-    progress: Callable[[str, int, int], None],
+    progress: Counting,
 ) -> None:
     progress("Embedding questions", 0, len(new))
     encode = load_encoder()

@@ -4,19 +4,18 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import batched, pairwise
-from typing import Any
+from typing import Any, Self
 
-import bm25s
 import numpy as np
 
-from kppo_async.data.embeddings import Vectors, embed, load_encoder
+from kppo_async.data.embeddings import Counting, Vectors, embed, load_encoder
+from kppo_async.knowledge.recall import Postings
 from kppo_async.knowledge.words import words
 
 _READ_CHARS = 4000
 _NEAREST = 48
 _WORDS_WEIGHT = 0.3  # of the best match in words, beside a cosine
-
-logging.getLogger("bm25s").setLevel(logging.NOTSET)  # it sets DEBUG, which would fill a host's log
+_ROWS_A_REPORT = 10_000
 
 
 class _Index(ABC):
@@ -48,13 +47,38 @@ class WordIndex(_Index):
 
     name = "words"
 
-    def __init__(self, texts: Sequence[str]) -> None:
+    def __init__(self, postings: Postings) -> None:
         super().__init__()
-        self._bm25: Any = bm25s.BM25()
-        self._bm25.index([_terms(text) for text in texts], show_progress=False)
+        self.postings = postings
+        self._rows, self._weights = (
+            np.frombuffer(postings.rows, "<i4"),
+            np.frombuffer(postings.weights, "<f4"),
+        )
+        spans = pairwise(np.frombuffer(postings.starts, "<i8").tolist())
+        self._spans = dict(zip(postings.terms.split("\n"), spans, strict=False))
+
+    @classmethod
+    def of(cls, texts: Sequence[str], progress: Counting = lambda *_: None) -> Self:
+        import bm25s
+
+        logging.getLogger("bm25s").setLevel(logging.NOTSET)  # it sets DEBUG, which would fill a host's log
+        terms: list[list[str]] = []
+        for chunk in batched(texts, _ROWS_A_REPORT, strict=False):
+            terms += map(_terms, chunk)
+            if len(texts) > _ROWS_A_REPORT:
+                progress("Indexing training rows", len(terms), len(texts))
+        bm25: Any = bm25s.BM25()
+        bm25.index(terms, show_progress=False)
+        layout = (("indptr", "<i8"), ("indices", "<i4"), ("data", "<f4"))
+        arrays = (bm25.scores[name].astype(kind).tobytes() for name, kind in layout)
+        return cls(Postings(len(texts), "\n".join(sorted(bm25.vocab_dict, key=bm25.vocab_dict.get)), *arrays))
 
     def _likeness(self, texts: Sequence[str]) -> Iterator[Vectors]:
-        return (self._bm25.get_scores(_terms(text)) for text in texts)
+        for text in texts:
+            scores = np.zeros(self.postings.size, np.float32)
+            for start, end in filter(None, map(self._spans.get, _terms(text))):
+                np.add.at(scores, self._rows[start:end], self._weights[start:end])
+            yield scores
 
 
 def _terms(text: str) -> list[str]:
@@ -71,7 +95,7 @@ class EmbeddingIndex(_Index):
     def __init__(self, vectors: Vectors, words: WordIndex, labels: Sequence[str] = ()) -> None:
         """With each row's label, the directions in which the rows of one label differ count for less."""
         super().__init__()
-        self.vectors, self._words = vectors, words
+        self.vectors, self._words, self.postings = vectors, words, words.postings
         self._centre = vectors.mean(axis=0)
         self._projection = _whitening(vectors, labels) if labels else None
         self._projected = self._project(vectors)

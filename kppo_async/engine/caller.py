@@ -132,13 +132,18 @@ class Caller:
         system = _prompt_digest(request.system)
         asked = (system, request.user, request.max_tokens, request.seed, request.stop, sample)
         key = digest(purpose.role, *asked, *[_prompt_digest(request.schema)] * bool(request.schema))
-        if key in self._replies:
+        if key in self._replies or self._is_on_disk(key):
             self._hits += 1
             self.models[purpose.role].limiter.withdraw(ticket)
         else:
             await self._fetch(key, purpose, request, ticket)
+        if self._journal and self._is_on_disk(key):  # so a long run need not hold every reply in memory
+            return self._replies.pop(key, None) or await self._journal.reply(key)
         # A sample is asked for once, and may be as long as the prompt.
         return self._replies.pop(key) if sample else self._replies[key]
+
+    def _is_on_disk(self, key: bytes) -> bool:
+        return bool(self._journal and key in self._journal.added)
 
     async def _fetch(self, key: bytes, purpose: Purpose, request: Request, ticket: Ticket) -> Reply:
         if self.is_replaying:
@@ -230,7 +235,8 @@ class Caller:
         return next((each.cause for each in self._failing.values() if each.seconds >= long), None)
 
     def _book(self, entry: Entry) -> None:
-        self._replies.setdefault(entry.key, entry.reply)
+        if not self._is_on_disk(entry.key):
+            self._replies.setdefault(entry.key, entry.reply)
         self.accountant.add(entry.purpose, entry.reply)
         self.meter.observe(entry.purpose, entry.reply, entry.started, entry.ended)
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Self
+from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
@@ -18,6 +19,12 @@ from kppo_async.settings import Settings
 
 _CHUNK = 32  # rows started between two turns of the event loop
 _FEW = 8  # rows that one fetch keeps in line if they are optional, or others have filled it
+
+
+class _Outcomes(dict[Example, Outcome]):
+    """A plain dict cannot be referred to weakly."""
+
+    __slots__ = ("__weakref__",)
 
 
 class Prompt(Struct, eq=False):
@@ -55,7 +62,7 @@ class Evaluator:
         self._caller, self.kind = caller, task.kind
         self._grader = Grader(task, settings, caller)
         self.limiter = caller.models["task"].limiter
-        self._outcomes: dict[bytes, dict[Example, Outcome]] = {}
+        self._outcomes = WeakValueDictionary[bytes, _Outcomes]()  # those of a prompt that lost are let go
         self._asks: dict[tuple[bytes, Example], _Ask] = {}
         self._goal: tuple[Sequence[Prompt], Sequence[Example]] | None = None
         self._answered = 0
@@ -75,7 +82,7 @@ class Evaluator:
     def prompt(self, program: Program) -> Prompt:
         recall = program.recall
         key = digest(program.instruction, *((recall.system, recall.notes) if recall else (program.prompt,)))
-        return Prompt(program, key, self._outcomes.setdefault(key, {}))
+        return Prompt(program, key, self._outcomes.setdefault(key, _Outcomes()))
 
     def watch(self) -> Watch:
         return Watch(self)

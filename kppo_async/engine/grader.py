@@ -22,6 +22,10 @@ from kppo_async.scoring.kind import UNREADABLE, Grade
 from kppo_async.scoring.kinds.judged import Judged
 from kppo_async.settings import Settings
 
+OVERFLOW = (
+    "A prompt and its question did not fit the task model's context. Such candidates are dropped "
+    "and such rows count as wrong. Try --prune, --max-prompt-tokens or a longer context."
+)
 _ENOUGH_TO_TELL = 10
 _OFTEN_CUT, _MOSTLY_UNREADABLE = 0.2, 0.8
 
@@ -96,11 +100,7 @@ class Grader:
             message = f"A content filter blocked this row, which counts as wrong: {example.question[:80]!r}"
             self._caller.notice(f"filtered {example.question}", message)
         else:
-            self._caller.notice(
-                "task overflow",
-                "A prompt and its question did not fit the task model's context. Such candidates are dropped "
-                "and such rows count as wrong. Try --prune, --max-prompt-tokens or a longer context.",
-            )
+            self._caller.notice("task overflow", OVERFLOW)
 
     def _watch(self, reply: Reply, *, is_unreadable: bool) -> None:
         self._graded += 1

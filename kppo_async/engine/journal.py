@@ -51,6 +51,8 @@ class Journal:
         self.folder = folder
         self.entries: list[Entry] = []
         """As found on opening."""
+        self.added: dict[object, int | None] = {}
+        """The row of each call that has been written since then, by its key."""
         self.facts: dict[bytes, str] = {}
         """What else a replay cannot work out again: a metric's verdicts and the time of each step."""
         self.old_identity: dict[str, str] | None = None
@@ -118,8 +120,19 @@ class Journal:
     def _commit(self, batch: list[_Write]) -> None:
         assert self._db
         with self._named_errors(), self._db:
-            for statement, values in batch:
-                self._db.execute(statement, values)
+            rows = [self._db.execute(*write).lastrowid for write in batch]
+        for (statement, values), row in zip(batch, rows, strict=True):
+            if statement == _ADD_CALL:
+                self.added.setdefault(values[0], row)
+
+    async def reply(self, key: bytes) -> Reply:
+        """Of a call in `added`."""
+        return await self._in_thread(self._read, self.added[key])
+
+    def _read(self, row: int | None) -> Reply:
+        assert self._db
+        with self._named_errors():
+            return Reply(*self._db.execute("SELECT * FROM calls WHERE rowid = ?", (row,)).fetchone()[6:])
 
     def _open(self) -> None:
         with self._named_errors():

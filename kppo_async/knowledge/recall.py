@@ -7,6 +7,8 @@ from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple, Protocol
 
+from msgspec import Struct
+
 from kppo_async.knowledge.words import spaced
 
 _MOST_ROWS, _MOST_NOTES = 5, 3
@@ -25,10 +27,22 @@ class Worked(NamedTuple):
     assistant: str
 
 
+class Postings(Struct, frozen=True):
+    """An index of words as it is stored: for each term, the rows that have it and what it weighs in each."""
+
+    size: int
+    terms: str
+    """One on each line."""
+    starts: bytes
+    rows: bytes
+    weights: bytes
+
+
 class Index(Protocol):
     """Finds the rows that are nearest to a text."""
 
     name: str
+    postings: Postings
 
     def nearest(self, text: str) -> Mapping[int, float]:
         """Positions among the rows, nearest first, each with its likeness to the text."""

@@ -35,6 +35,7 @@ class Work(NamedTuple):
     """By each optimizer call."""
     learned_tokens: float = 300
     """The length of what is learned, on average over the run."""
+    steps_at_once: int = 1
 
 
 async def _as_given(search: Search) -> Settings:

@@ -12,7 +12,7 @@ from kppo_async.engine.accountant import Purpose
 from kppo_async.engine.caller import Caller, digest, estimate_tokens
 from kppo_async.engine.candidate import Candidate
 from kppo_async.engine.evaluator import Evaluator
-from kppo_async.engine.grader import Outcome
+from kppo_async.engine.grader import OVERFLOW, Outcome
 from kppo_async.engine.limiter import NOW, Rank, Ticket
 from kppo_async.engine.selection import Selector
 from kppo_async.events import Scoring, StepDone
@@ -263,6 +263,24 @@ class Search:
     async def keeps_limit(self, program: Program, step: int) -> bool:
         cap = self.settings.max_prompt_tokens
         return not cap or await self.fits(program.prompt, cap, step)
+
+    async def has_room(self, program: Program, parent: Candidate, step: int) -> bool:
+        """Whether it fits the task model's context wherever its parent does, to go by the longest recent row.
+
+        Asking also warms the prefix cache, for the burst of calls that a new prompt is about to get.
+        """
+        row = max(self.window(step), key=lambda each: len(each.text))
+
+        async def overflows(each: Program) -> bool:
+            request = replace(each.build(row.question, row.choices), max_tokens=_PROBE_TOKENS, schema=None)
+            reply = await self.caller.call(Purpose("task", "measure", step), request, Ticket())
+            return reply.finish == "overflow"
+
+        if await overflows(program) and not await overflows(parent.program):
+            self.drop(step, "too long for the task model", program.notes.text, whole=False)
+            self.caller.notice("task overflow", OVERFLOW)
+            return False
+        return True
 
     async def fits(self, text: str, tokens: int, step: int) -> bool:
         return len(text.encode()) <= tokens or await self.measure(text, step) <= tokens

@@ -75,8 +75,9 @@ async def evaluate(
         evaluator.begin_phase([scored := evaluator.prompt(program)], rows)
 
         def progress() -> Progress:
-            now, each = evaluator.progress(), caller.meter.tempo.row_seconds
-            return now._replace(seconds_left=each and each * (now.rows_wanted - now.rows_done))
+            now, meter = evaluator.progress(), caller.meter
+            left = meter.tempo.seconds_for(now.rows_wanted - now.rows_done, meter.seconds, are_under_way=True)
+            return now._replace(seconds_left=meter.tempo.row_seconds and left)
 
         caller.progress = progress
         outcomes = await evaluator.outcomes(scored, rows, split, 0)

@@ -45,13 +45,23 @@ class Pace:
             return 0.0
         began = meter.seconds if self._began is None else self._began
         ends = [0.0 if search.history and began > search.history[0].seconds else began]
-        ends = [*ends, *(step.seconds for step in search.history)][-_RECENT_STEPS:]
-        if search.history:
-            step = (ends[-1] - ends[0]) / (len(ends) - 1)
+        ends += (step.seconds for step in search.history)
+        # Steps that run at once end in waves, so time is counted in whole waves.
+        at_once, done = min(work.steps_at_once, search.steps) or 1, len(search.history)
+        waves = ends[::at_once][-max(_RECENT_STEPS // at_once, 3) :]
+        if len(waves) > 1:
+            step = (waves[-1] - waves[0]) / (len(waves) - 1) / at_once
+        elif search.history:
+            step = (ends[-1] - ends[0]) / at_once
         else:
             call = work_of(_TEMPLATE + _FAILURE * work.failures_read, work.tokens_written) / (
                 meter.tempo.row_work or 1
             )
             step = row * (_NOT_SPARED * work.task_calls + work.optimizer_calls * call)
-        steps, under_way = self._standings.last_step - len(search.history), meter.seconds - ends[-1]
-        return max(steps * step - under_way, (steps - 0.75) * max(step, under_way), 0.0)
+        left = (self._standings.last_step - done + done % at_once) / at_once
+        if not search.history:  # the first wave has one prompt to improve, and not a whole beam
+            left -= 1 - 1 / search.settings.beam_width
+        elif done >= at_once:  # the steps in flight are half done by then
+            left = max(left - (1 - 1 / at_once) / 2, 1 / at_once)
+        wave, under_way = step * at_once, meter.seconds - waves[-1]
+        return max(left * wave - under_way, (left - 0.75) * max(wave, under_way), 0.0)

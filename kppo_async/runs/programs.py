@@ -8,13 +8,14 @@ import msgspec
 from kppo_async.errors import RunFolderError
 from kppo_async.knowledge.notes import Notes
 from kppo_async.knowledge.program import Program
-from kppo_async.knowledge.recall import Index, Recall, Worked
+from kppo_async.knowledge.recall import Index, Postings, Recall, Worked
 from kppo_async.knowledge.tree import Node
 from kppo_async.scoring.kind import Kind
 from kppo_async.scoring.registry import dump_kind, load_kind
 
 FILE = "program.json"
 FORMAT = 1
+_FEW_ROWS = 1000
 
 
 class SavedRecall(msgspec.Struct, frozen=True):
@@ -26,6 +27,8 @@ class SavedRecall(msgspec.Struct, frozen=True):
     vectors: bytes = b""
     """The rows' embeddings, as 16-bit floats."""
     has_labels: bool = False
+    postings: Postings | None = None
+    """Left out for so few rows that they are indexed in a moment."""
 
     @classmethod
     def of(cls, recall: Recall) -> Self:
@@ -33,14 +36,19 @@ class SavedRecall(msgspec.Struct, frozen=True):
         notes = {row: list(each) for row, each in recall.notes.items()}
         index: Literal["embeddings", "words"] = "words" if vectors is None else "embeddings"
         packed = b"" if vectors is None else vectors.astype("<f2").tobytes()
-        return cls(recall.system, recall.tokens, index, notes, list(recall.rows), packed, recall.has_labels)
+        postings = recall.index.postings if len(recall.rows) > _FEW_ROWS else None
+        return cls(
+            recall.system, recall.tokens, index, notes, list(recall.rows), packed, recall.has_labels, postings
+        )
 
     def recall(self) -> Recall:
         import numpy as np  # only a program with recall pays for these imports
 
         from kppo_async.data.indexes import EmbeddingIndex, WordIndex
 
-        words = WordIndex([row.user for row in self.rows])
+        if self.postings and self.postings.size != len(self.rows):
+            raise RunFolderError(f"The rows in {FILE} have been edited, and no longer match their index.")
+        words = WordIndex(self.postings) if self.postings else WordIndex.of([row.user for row in self.rows])
         index: Index = words
         if self.index == "embeddings":
             vectors = np.frombuffer(self.vectors, "<f2").reshape(len(self.rows), -1).astype(np.float32)

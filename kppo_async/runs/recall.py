@@ -1,7 +1,7 @@
 """Builds a run's recall from its training rows, and the control that uses no model at all."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from copy import replace
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from kppo_async.data.splits import group, question_key, sample
 from kppo_async.data.task import Task
 from kppo_async.errors import DataError, StorageError
+from kppo_async.events import Indexing, Listener, Notice
 from kppo_async.knowledge.notes import Notes
 from kppo_async.knowledge.program import Program
 from kppo_async.knowledge.recall import Index, Recall, Worked
@@ -36,7 +37,7 @@ class Neighbours:
         return score_of_copying(task, rows, list(map(self.nearest, rows)))
 
 
-def find_neighbours(task: Task, settings: Settings, tell: Callable[[str], None]) -> Neighbours:
+def find_neighbours(task: Task, settings: Settings, tell: Listener) -> Neighbours:
     """It blocks. Of the indexes to be had, it takes the one whose nearest rows answer validation best."""
     rows = [repeats[0] for repeats in group(task.train, question_key).values()]
     if len(rows) > MAX_ROWS:
@@ -54,17 +55,18 @@ def find_neighbours(task: Task, settings: Settings, tell: Callable[[str], None])
     return max(found, key=merit)
 
 
-def _indexes(
-    rows: Sequence[Worked], has_labels: bool, settings: Settings, tell: Callable[[str], None]
-) -> Iterator[Index]:
+def _indexes(rows: Sequence[Worked], has_labels: bool, settings: Settings, tell: Listener) -> Iterator[Index]:
     from kppo_async.data.embeddings import embed
     from kppo_async.data.indexes import EmbeddingIndex, WordIndex
 
+    def progress(what: str, done: int, total: int) -> None:
+        tell(Indexing(what, done, total))
+
     texts, labels = [row.user for row in rows], [row.assistant for row in rows] * has_labels
-    words = WordIndex(texts)
+    words = WordIndex.of(texts, progress)
     way = os.environ.get("KPPO_RECALL_BY", "auto") if settings.recall_by == "auto" else settings.recall_by
     if way == "embeddings":
-        yield EmbeddingIndex(embed(texts), words, labels)
+        yield EmbeddingIndex(embed(texts, progress), words, labels)
         return
     if (
         way == "auto"
@@ -73,9 +75,9 @@ def _indexes(
         and find_spec("sentence_transformers")
     ):
         try:
-            yield EmbeddingIndex(embed(texts), words, labels)
+            yield EmbeddingIndex(embed(texts, progress), words, labels)
         except (DataError, StorageError) as error:  # a machine may have no way to the Hub
-            tell(f"Recall goes by words, not embeddings: {error}")
+            tell(Notice(f"Recall goes by words, not embeddings: {error}"))
     yield words
 
 

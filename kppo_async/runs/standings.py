@@ -1,5 +1,6 @@
 """Which program leads on validation, as a run goes and at its end."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from copy import replace
 from math import ceil
@@ -10,7 +11,7 @@ from kppo_async.engine.background import off_loop
 from kppo_async.engine.candidate import Candidate
 from kppo_async.engine.limiter import SOON
 from kppo_async.engine.tempo import work_in
-from kppo_async.events import Scoring
+from kppo_async.events import Event, Notice, Scoring
 from kppo_async.knowledge.program import Program
 from kppo_async.methods import lineage
 from kppo_async.methods.search import Search
@@ -18,6 +19,7 @@ from kppo_async.runs.recall import Neighbours, find_neighbours, with_nearest_not
 from kppo_async.scoring.example import Example
 
 _ROWS_BEFORE_A_CHECK = 50  # training rows drawn; each later check comes after twice as many
+_GLANCE = 12  # validation rows
 _REACHED_BY_NOTES = 0.5  # a row whose request stays the same is not asked again
 
 
@@ -30,6 +32,24 @@ class Choice(NamedTuple):
     learned: Candidate | None
     passed_over: Candidate | None = None
     """An earlier prompt that did better than the one returned."""
+
+
+async def _find_neighbours(search: Search) -> Neighbours:
+    caller, loop, is_waiting = search.caller, asyncio.get_running_loop(), True
+
+    def tell(event: Event) -> None:
+        if is_waiting:  # the thread goes on after the run is cancelled
+            caller.notice(event.message, event.message) if isinstance(event, Notice) else caller.emit(event)
+
+    try:
+        return await off_loop(
+            find_neighbours,
+            search.task,
+            search.settings,
+            lambda event: loop.call_soon_threadsafe(tell, event),
+        )
+    finally:
+        is_waiting = False
 
 
 class Standings:
@@ -150,17 +170,25 @@ class Standings:
         if not self._earlier:
             await self._keep_leader()
         if search.settings.recall or task.kind.has_classes:
-            told: list[str] = []
-            self.neighbours = await off_loop(find_neighbours, task, search.settings, told.append)
-            for message in told:
-                search.caller.notice(message, message)
+            self.neighbours = await _find_neighbours(search)
         if search.settings.recall and self.neighbours:
             program = with_nearest_rows(search.first.program, self.neighbours)
             self._recalling.append(Candidate(search.evaluator.prompt(program)))
             search.caller.emit(Scoring("validation"))
+            if not self._earlier and len(task.validation) >= 2 * _GLANCE:
+                await self._keep_recall_if_it_starts_ahead()
             await search.score_each([search.first], task.validation, "validation")
             await search.score_each(self._recalling, task.validation, "validation")
             await self._keep_leader()
+
+    async def _keep_recall_if_it_starts_ahead(self) -> None:
+        """On a slow model validation takes minutes, and a run that is stopped by then leaves this on disk."""
+        search, rows = self.search, self.search.task.validation[:_GLANCE]
+        both = (search.first, self._recalling[0])
+        await search.together(search.evaluator.fetch(each.prompt, rows, "validation", 0) for each in both)
+        plain, recalled = (sum(each.prompt.outcomes[row].score for row in rows) for each in both)
+        if recalled > plain:
+            await self._keep(self._recalling[0].program)
 
     async def _keep_leader(self, *, is_final: bool = False) -> None:
         choice = self.choose(is_final=is_final)

@@ -40,7 +40,7 @@ def pets(say=copy_the_first_case, *, write=lambda _: "Nothing.", **options):
 
 
 def recall_of(rows, tokens=400, **notes):
-    return Recall("", rows, WordIndex([row.user for row in rows]), tokens, notes)
+    return Recall("", rows, WordIndex.of([row.user for row in rows]), tokens, notes)
 
 
 def test_both_forms_are_scored_beside_the_control():
@@ -111,7 +111,7 @@ def test_a_note_comes_only_with_a_near_row():
 
 
 def test_words_work_without_spaces():
-    assert next(iter(WordIndex(["犬が吠える", "猫が眠っている"]).nearest("猫が眠る"))) == 1
+    assert next(iter(WordIndex.of(["犬が吠える", "猫が眠っている"]).nearest("猫が眠る"))) == 1
 
 
 @pytest.fixture
@@ -174,6 +174,6 @@ def test_labels_teach_the_index_which_differences_do_not_matter(monkeypatch):
     vectors = np.array([[0.9, 0.1, 0.4], [-0.9, 0.1, 0.4], [0.5, -0.1, 0.8], [-0.9, -0.1, 0.4]], np.float32)
     question = np.array([[0.5, 0.4, 0.7]], np.float32)
     monkeypatch.setattr(indexes, "load_encoder", lambda: lambda _: question)
-    words = WordIndex(["one", "two", "three", "four"])
+    words = WordIndex.of(["one", "two", "three", "four"])
     assert next(iter(indexes.EmbeddingIndex(vectors, words).nearest("new"))) == 2
     assert next(iter(indexes.EmbeddingIndex(vectors, words, list("aabb")).nearest("new"))) == 0

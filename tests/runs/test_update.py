@@ -108,7 +108,7 @@ def test_a_person_corrects_adds_and_deletes_notes_and_sees_what_broke(old, tmp_p
 
 @pytest.mark.parametrize("method", ["kppo", "kppo-edits", "opro"])
 def test_no_search_changes_a_pinned_note(tmp_path, method):
-    run(out=tmp_path / "old", method="kppo-edits", steps=2)
+    run(out=tmp_path / "old", method="kppo-edits", steps=1)
     with (tmp_path / "old" / NOTES).open("a") as file:
         file.write("* [Pinned] Mind the gap.\n")
     models, settings = world_models(), Settings(method=method, steps=3, recall=True)

@@ -11,7 +11,7 @@ from kppo_async.engine.candidate import Candidate
 from kppo_async.engine.grader import Outcome
 from kppo_async.engine.limiter import NOW, SOON, Rank
 from kppo_async.engine.race import Entry
-from kppo_async.knowledge.edits import apply_edits, regroup
+from kppo_async.knowledge.edits import Put, apply_edits, regroup
 from kppo_async.knowledge.notes import Notes
 from kppo_async.knowledge.program import Program
 from kppo_async.methods.edits.tag_writer import Revision
@@ -77,19 +77,37 @@ async def _try_edits(
             task.cancel()
 
 
-async def _next_beam(search: Search, beam: list[Candidate], trial: _Trial, step: int) -> list[Candidate]:
+async def _carried(
+    search: Search, winner: Candidate, revision: Revision, lead: Candidate
+) -> Candidate | None:
+    """The lead with a winner's edits, less the notes for rows that another step has seen to meanwhile."""
+    assert winner.parent
+    seen = {note.origin for note in winner.parent.program.notes.tree.notes()}
+    origins = (note.origin for note in lead.program.notes.tree.notes())
+    mended = {origin.row for origin in origins if origin and origin not in seen}
+    edits = [
+        each
+        for each in revision.edits
+        if not (isinstance(each, Put) and each.origin and each.origin.row in mended)
+    ]
+    program, step = revised(lead.program, revision._replace(edits=edits), search.settings), winner.step
+    if not (
+        program and await search.keeps_limit(program, step) and await search.has_room(program, lead, step)
+    ):
+        return None
+    return replace(winner, prompt=search.evaluator.prompt(program), parent=lead, tried=winner)
+
+
+async def _next_beam(search: Search, beam: list[Candidate], trial: _Trial) -> list[Candidate]:
     """If the beam has moved on since the trial began, the winning edits go into the prompt that leads now."""
     if trial.parents == beam:
         return trial.winners
-    carried = []
-    for winner in trial.winners:
-        program = revised(beam[0].program, trial.revisions.get(winner, Revision()), search.settings)
-        if program and await search.keeps_limit(program, step):
-            carried.append(
-                replace(winner, prompt=search.evaluator.prompt(program), parent=beam[0], tried=winner)
-            )
+    children = [each for each in trial.winners if each in trial.revisions]
+    carried = await search.together(
+        _carried(search, each, trial.revisions[each], beam[0]) for each in children
+    )
     distinct: dict[bytes, Candidate] = {}
-    for each in (*carried, *beam):
+    for each in (*filter(None, carried), *beam):
         distinct.setdefault(each.prompt.key, each)
     return list(distinct.values())[: search.settings.beam_width]
 
@@ -104,7 +122,7 @@ async def edit_ahead(search: Search, writer: Writer) -> None:
                     search.start(_try_edits(search, writer, beam, ahead, NOW if ahead == step else SOON))
                 )
             trial = await trials.popleft()
-            beam = await _next_beam(search, beam, trial, step)
+            beam = await _next_beam(search, beam, trial)
             await search.record(
                 step, beam, search.evaluator.score(trial.winners[0].prompt, search.window(step))
             )

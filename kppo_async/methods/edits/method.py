@@ -26,7 +26,8 @@ def widened(settings: Settings, rows: int, *, samples: int) -> Settings:
     return replace(settings, **sizes) if is_free else settings
 
 
-def _for_groups(task: Task, settings: Settings) -> Settings | None:
+def for_groups(task: Task, settings: Settings) -> Settings | None:
+    """The settings for the search by groups, if the task gets that one."""
     tunes_tags = settings.filter != Settings.filter or "edits" in settings.templates
     is_wanted = settings.edit_style == "groups" or (settings.edit_style == "auto" and not tunes_tags)
     if not (is_wanted and suits_groups(task)):
@@ -35,7 +36,7 @@ def _for_groups(task: Task, settings: Settings) -> Settings | None:
 
 
 async def _settle(search: Search) -> Settings:
-    if grouped := _for_groups(search.task, search.settings):
+    if grouped := for_groups(search.task, search.settings):
         return grouped
     return replace(search.settings, edit_style="tags" if await can_write_tags(search) else "plain")
 
@@ -48,12 +49,16 @@ async def _run(search: Search) -> None:
 
 
 def _forecast(task: Task, settings: Settings) -> Work:
-    if grouped := _for_groups(task, settings):
+    if grouped := for_groups(task, settings):
         rows = grouped.batch_size + _CALLS_FOR_A_NOTE * grouped.samples
         return Work(rows, grouped.samples, 3, 50, learned_tokens=TYPICAL_TOKENS * bool(settings.recall) + 300)
     work = beam_work(task, settings)
     ahead = settings.beam_width * settings.batch_size * bool(settings.lookahead)
-    return work._replace(task_calls=work.task_calls + ahead, tokens_written=100 * work.failures_read)
+    return work._replace(
+        task_calls=work.task_calls + ahead,
+        tokens_written=100 * work.failures_read,
+        steps_at_once=settings.lookahead + 1,
+    )
 
 
 EDITS = Method(
