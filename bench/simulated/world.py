@@ -17,6 +17,8 @@ class World(Facts):
         rng = random.Random(crc32(whole.encode()) << 32 | request.seed)
         if "Tarn Medal" in whole:
             return "<modification>Tarn: bismuth</modification><modification>Essary: Quenby</modification>"
+        if "<reference>" in request.user:  # only a reply that was cut off reaches the judge
+            return '{"given": "none", "verdict": "wrong"}'
         if "<analysis>" in whole:
             new = re.findall(r"<modification>(The compound .*?)</modification>", whole)
             return f"<prompt>\n{self.rewritten(whole, new)}\n</prompt>"

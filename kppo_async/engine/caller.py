@@ -10,7 +10,7 @@ from hashlib import sha256
 from typing import Any, Literal, NamedTuple
 
 from kppo_async.engine.accountant import Accountant, Purpose, Role
-from kppo_async.engine.background import shared
+from kppo_async.engine.background import off_loop, shared
 from kppo_async.engine.budget import Meter
 from kppo_async.engine.journal import Entry, Journal
 from kppo_async.engine.limiter import Ticket
@@ -23,6 +23,7 @@ from kppo_async.settings import Budget
 
 _REPORT_EVERY = 0.5
 _PATIENT_SECONDS = 5  # of failures, before the user is told
+_LONG_TEXT = 12_000  # characters; reading fewer takes a few milliseconds
 _IDLE_TURNS = 50  # more turns of the loop than lie between one replayed call and the next
 
 
@@ -66,7 +67,7 @@ class Caller:
         self._abandoned: dict[bytes, asyncio.Task[Reply]] = {}
         self._reported = 0.0
         self._late_report: asyncio.TimerHandle | None = None
-        self._hits = 0
+        self._hits = self._computing = 0
         self._failing: dict[Role, _Outage] = {}
         self.progress: Callable[[], Progress] = Progress
         self._replay: asyncio.Task[None] | None = None
@@ -111,6 +112,16 @@ class Caller:
         finally:
             for task in tasks:
                 task.cancel()
+
+    async def compute[T](self, work: Callable[[], T], reading: Iterable[str] | None = None) -> T:
+        """Keeps slow work off the event loop. Work that is only `reading` short texts is done at once."""
+        if reading is not None and sum(map(len, reading)) < _LONG_TEXT:
+            return work()
+        self._computing += 1
+        try:
+            return await off_loop(work)
+        finally:
+            self._computing, self._hits = self._computing - 1, self._hits + 1
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
@@ -169,8 +180,9 @@ class Caller:
     async def _wait_for_replay(self) -> None:
         """Holds back new calls while the journal still answers. Most would be cancelled as before."""
         seen = -1
-        while seen != self._hits:
+        while seen != self._hits or self._computing:
             seen = self._hits
+            await asyncio.sleep(0.001 * bool(self._computing))
             for _ in range(_IDLE_TURNS):
                 await asyncio.sleep(0)
         self.is_replaying = False

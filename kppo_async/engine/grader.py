@@ -78,7 +78,7 @@ class Grader:
     ) -> tuple[Reply, str, Grade | None]:
         text, stop = visible(reply.text), request.stop
         first = up_to_stop(text, stop) if stop and (reply.finish == "stop" or stop in text) else text
-        grade = self._task.kind.grade(row, first)
+        grade = await self._caller.compute(lambda: self._task.kind.grade(row, first), (row.question, first))
         if not (stop and grade == UNREADABLE and first.endswith(stop)):
             return reply, first, grade
         # The first tags held no answer, as when a model repeats the instruction: read on.

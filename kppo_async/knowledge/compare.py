@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import chain
 
 from kppo_async.knowledge.tree import Node
@@ -31,13 +32,16 @@ def share_lost(parent: Node, rewrite: str) -> float:
 
 def pasted_phrases(questions: Sequence[str]) -> list[str]:
     """The phrases, in `spaced` form, that would show a text to be a copy of one of the questions."""
-    phrases = []
-    for question in questions:
-        found = words(question)
-        if len(found) >= PASTED_WORDS:
-            starts = range(0, max(1, len(found) - PASTED_RUN + 1), PASTED_RUN // 4)
-            phrases += [f" {' '.join(found[start : start + PASTED_RUN])} " for start in starts]
-    return phrases
+    return [phrase for question in questions for phrase in _phrases(question)]
+
+
+@lru_cache(maxsize=32)  # each proposal of a step is held against the same few questions
+def _phrases(question: str) -> list[str]:
+    found = words(question)
+    starts = range(0, max(1, len(found) - PASTED_RUN + 1), PASTED_RUN // 4)
+    return [
+        f" {' '.join(found[start : start + PASTED_RUN])} " for start in starts if len(found) >= PASTED_WORDS
+    ]
 
 
 def holds_any(text: str, phrases: Sequence[str]) -> bool:

@@ -54,9 +54,14 @@ def apply_edits(root: Node, edits: Iterable[Edit]) -> Node:
 def _put(root: Node, edit: Put) -> Node:
     """Likeness never drops or replaces a note: "is safe" and "is not safe" are much alike."""
     notes, wording = root.notes(), spaced(edit.text)
-    twin = next((note for note in notes if _wording(note.text) == wording), None)
-    outdated = [note.id for note in notes if note.id in edit.replaces or _corrects(edit, note)]
-    if twin:
+    wordings, row = [_wording(note.text) for note in notes], edit.origin and edit.origin.row
+    outdated = [
+        note.id
+        for note in notes
+        if note.id in edit.replaces or (note.origin and note.origin.row == row and _corrects(edit, note))
+    ]
+    if wording in wordings:
+        twin = notes[wordings.index(wording)]
         others = [each for each in outdated if each != twin.id and each in edit.replaces]
         return _swap(root, dict.fromkeys(others)) if others else root
     if not outdated:
@@ -69,9 +74,7 @@ def _put(root: Node, edit: Put) -> Node:
 
 def _corrects(new: Put, old: Node) -> bool:
     """The model failed the old note's own row in spite of it, and the new note says the same thing anew."""
-    if not (
-        new.origin and old.origin and new.origin.row == old.origin.row and new.origin.step > old.origin.step
-    ):
+    if not (new.origin and old.origin and new.origin.step > old.origin.step):
         return False
     return likeness(new.text, old.text) >= _SAME_ROW_OVERLAP
 

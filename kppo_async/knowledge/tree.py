@@ -9,18 +9,13 @@ from itertools import count
 from sys import intern
 from typing import Literal
 
-from markdown_it import MarkdownIt
 from msgspec import Struct
 
+from kppo_async.knowledge.markdown import MAX_LIST_DEPTH, blocks_of
+
 MAX_CHARS = 500_000
-MAX_LIST_DEPTH = 20
 
 Author = Literal["optimizer", "code", "person"]
-
-# Each list level nests two tokens. Inline markup stays as typed, so it is not parsed.
-_MARKDOWN = MarkdownIt("commonmark", {"maxNesting": 2 * MAX_LIST_DEPTH + 4, "html": False}).disable(
-    ["inline", "reference", "lheading", "text_join"]
-)
 
 _DEEP = re.compile(r"(?:^|\r)[ \t>*+\-\d.)]{10}", re.MULTILINE)  # a level of nesting takes a column or more
 
@@ -52,14 +47,6 @@ class Node(Struct, frozen=True):
     origin: Origin | None = None
     id: str = ""
     """A note keeps its id when it is corrected or moved."""
-
-    def walk(self) -> Iterator[Node]:
-        """This node and all below it, in pre-order."""
-        pending = [self]
-        while pending:
-            node = pending.pop()
-            yield node
-            pending.extend(reversed(node.children))
 
     def notes(self) -> list[Node]:
         found = [] if self.children or not self.text else [self]
@@ -110,7 +97,7 @@ def parse(text: str) -> Node:
     headings = [_Draft()]
     items: list[_Draft] = []
     level = 0
-    for token in _MARKDOWN.parse(text):
+    for token in blocks_of(text):
         if token.level > 2 * MAX_LIST_DEPTH + 1:
             raise TreeLimitError(f"a prompt's lists may nest {MAX_LIST_DEPTH} deep at most")
         if token.type == "heading_open":
@@ -153,6 +140,8 @@ def _lines(parent: Node, level: int, indent: str, numbers: Iterator[int] | None)
         if node.is_heading and node.children and level <= 6:  # Markdown has no seventh heading
             yield f"\n{'#' * level} {node.text}"
             yield from _lines(node, level + 1, "", numbers)
+        elif not (numbers or node.children or "\n" in node.text):  # most notes, so it is kept quick
+            yield f"{indent}* {node.text}"
         else:
             number = f"[{next(numbers)}] " if numbers and not node.children else ""
             yield f"{indent}* {number}" + node.text.replace("\n", f"\n{indent}  ")

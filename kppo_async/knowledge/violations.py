@@ -19,17 +19,21 @@ class Violation(NamedTuple):
         return self.degree / self.branching_factor
 
 
+def _topics(node: Node) -> list[Node]:
+    """In pre-order."""
+    below = (topic for child in node.children if child.children for topic in _topics(child))
+    return [node, *below] if node.children else []
+
+
 def branching_factor(topic: Node) -> float:
     """The mean number of children over the topics of this subtree."""
-    degrees = [len(node.children) for node in topic.walk() if node.children]
+    degrees = [len(each.children) for each in _topics(topic)]
     return sum(degrees) / len(degrees)
 
 
 def find_violations(root: Node, max_children: int, max_imbalance: float) -> list[Violation]:
     found = []
-    for topic in root.walk():
-        if not topic.children:
-            continue
+    for topic in _topics(root):
         factor = branching_factor(topic)
         if len(topic.children) > max_children:
             found.append(Violation("degree", topic, factor))

@@ -1,8 +1,10 @@
 """Words, as answers and notes are compared by them."""
 
 import re
+import time
 import unicodedata
 from functools import lru_cache
+from itertools import batched
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese put no spaces between words
 _LETTER = rf"[^\s!-/:-@\[-`{{-~\u00a1\u00ab\u00bb\u00bf\u2010-\u2027\u3001-\u303f{_UNSPACED}]"
@@ -11,6 +13,7 @@ _WORD = re.compile(
     rf"[{_UNSPACED}]|(?:(?<![\w.])-?\.?)?\d+(?:[.,:/]\d+)*(?!{_LETTER})\+*"
     rf"|{_LETTER}+(?:[+#]+|-(?![\w-]))?|[<>=%$]"
 )
+_LONG = 10_000
 _THOUSANDS = re.compile(r"-?\d{1,3}(?:,\d{3})+(?:\.\d+)?")
 
 _FILLER = """
@@ -22,8 +25,18 @@ FILLER = frozenset(_FILLER.split())
 NEGATIONS = frozenset(("not", "no", "never", "neither", "nor", "t", "except", "不"))
 
 
+def _found_in_turns(text: str) -> list[str]:
+    """Lets other threads run between its parts, an event loop above all."""
+    found: list[str] = []
+    for part in batched(_WORD.finditer(text), 200, strict=False):
+        found += (each[0] for each in part)
+        time.sleep(0)
+    return found
+
+
 def words(text: str) -> list[str]:
-    found = _WORD.findall(unicodedata.normalize("NFKC", text).casefold().replace("\u2212", "-"))
+    plain = unicodedata.normalize("NFKC", text).casefold().replace("\u2212", "-")
+    found = _WORD.findall(plain) if len(plain) < _LONG else _found_in_turns(plain)
     return [word.replace(",", "") if "," in word and _THOUSANDS.fullmatch(word) else word for word in found]
 
 

@@ -22,8 +22,9 @@ class Alerts(NamedTuple):
 async def alerts_for(search: Search, candidate: Candidate, step: int) -> Alerts:
     settings, violations, tokens = search.settings, [], None
     if settings.prune:
-        violations = find_violations(
-            candidate.program.notes.tree, settings.max_children, settings.max_imbalance
+        notes = candidate.program.notes
+        violations = await search.compute(
+            lambda: find_violations(notes.tree, settings.max_children, settings.max_imbalance), [notes.text]
         )
     if (cap := settings.max_prompt_tokens) and not await search.fits(
         candidate.program.prompt, int(_NEARLY_FULL * cap), step
@@ -38,9 +39,10 @@ def word_alerts(
     """`tokens` is the prompt's length, if that is near its cap."""
     settings, share = search.settings, 0.0
     lines = [_describe(search, violation) for violation in violations]
+    held = len(candidate.program.notes.tree.notes()) if violations else 0
     for violation in violations:
         allowed = min(settings.max_children, settings.max_imbalance * violation.branching_factor)
-        notes = len(violation.topic.notes()) / len(candidate.program.notes.tree.notes())
+        notes = len(violation.topic.notes()) / held
         share += notes * (1 - allowed / violation.degree)
     if tokens:
         lines.append(

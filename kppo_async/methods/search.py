@@ -89,7 +89,7 @@ class Search:
         assert settings.steps is not None and settings.temperature is not None
         self.task, self.settings, self.caller, self.templates = task, settings, caller, templates
         self.steps, self.temperature = settings.steps, settings.temperature
-        self.together = caller.together
+        self.together, self.compute = caller.together, caller.compute
         self.evaluator = Evaluator(task, settings, caller)
         self.first = Candidate(self.evaluator.prompt(first))
         new = task.start and task.start.new_rows
@@ -229,12 +229,16 @@ class Search:
         failures: Sequence[Example] = (),
     ) -> Candidate | None:
         """Makes a candidate of the optimizer's text, less any pasted question, if it keeps the limits."""
-        try:
+
+        def clean() -> tuple[str, list[str]]:
             check_nesting(body)
+            return without_pastes(body.removeprefix(self.first.program.preamble), failures)
+
+        try:
+            kept, removed = await self.compute(clean, [body, *(row.question for row in failures)])
         except TreeLimitError:
             self.drop(step, "too long or too deeply nested", body)
             return None
-        kept, removed = without_pastes(body.removeprefix(self.first.program.preamble), failures)
         if not kept:
             self.drop(step, "empty, or only pasted questions", body)
             return None
@@ -298,7 +302,8 @@ class Search:
         """Ends a step. If the run stops now, it chooses among `finalists`, which come best first."""
         self.finalists = list(finalists)
         best = finalists[0]
-        notes = len(best.program.notes.tree.notes()) if best is not self.first else 0
+        learned = Notes() if best is self.first else best.program.notes
+        notes = await self.compute(lambda: len(learned.tree.notes()), [learned.text])
         seconds = float(await self.caller.remember(step_key(step), repr(self.caller.meter.seconds)))
         self.history.append(Step(step, seconds, accuracy, notes, len(best.program.prompt)))
         beam = tuple(each.program.prompt for each in finalists)

@@ -82,7 +82,7 @@ def test_any_text_parses_or_is_refused_and_the_quick_check_agrees(text):
         with pytest.raises(TreeLimitError):
             check_nesting(text)
     else:
-        assert all(node.text for node in list(tree.walk())[1:])
+        assert all(node.text for node in below(tree))
 
 
 facts = st.integers(0, 15).map(lambda n: f"Item{n} weighs {n * 7} grams.")
@@ -173,3 +173,12 @@ def test_only_a_long_question_counts_as_pasted():
     )
     assert holds_any("* which nerve runs through the second carpal tunnel, here: median", phrases)
     assert holds_any(" ".join(long.split()[13:40]), phrases)
+
+
+def below(parent):
+    return [node for child in parent.children for node in (child, *below(child))]
+
+
+def test_a_long_text_gives_the_same_tree_as_its_parts():
+    part = "# Topic\n* a\n  * b\n\n  more\n* c\n\n> quoted\n\n```py\ncode\n```\n\n1. one\n2. two\n\n"
+    assert parse(part * 200).children == parse(part).children * 200

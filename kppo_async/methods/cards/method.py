@@ -3,7 +3,6 @@
 from copy import replace
 
 from kppo_async.data.task import Task
-from kppo_async.engine.background import off_loop
 from kppo_async.methods.cards.cards import Cards
 from kppo_async.methods.cards.plain_writer import PlainWriter
 from kppo_async.methods.edits.loop import edit_ahead
@@ -17,7 +16,7 @@ _SENTENCE_ROWS, _CARD_ROWS = 16, 48
 
 
 async def _cards(search: Search) -> Cards:
-    return await off_loop(Cards, search.task, search.first.program)
+    return await search.compute(lambda: Cards(search.task, search.first.program))
 
 
 async def _run(search: Search) -> None:

@@ -76,7 +76,8 @@ class PlainWriter:
             stop=".\n",
             rank=rank,
         )
-        edit = read_sentence(reply, row, step) if reply is not None else None
-        if reply is not None and not edit:
+        if reply is None:
+            return None
+        if not (edit := await search.compute(lambda: read_sentence(reply, row, step), [row.question])):
             search.drop(step, "a sentence that does not tie the answer to its question", reply)
         return edit

@@ -5,7 +5,6 @@ from functools import partial
 from typing import NamedTuple
 
 from kppo_async.data.task import Task
-from kppo_async.engine.background import off_loop
 from kppo_async.engine.candidate import Candidate
 from kppo_async.engine.grader import Outcome
 from kppo_async.events import Scoring
@@ -65,7 +64,7 @@ def _quoted_rows(candidate: Candidate) -> set[str]:
 async def learn_from_groups(search: Search) -> None:
     if not search.steps:
         return
-    by_part = await off_loop(_rows_by_part, search)
+    by_part = await search.compute(partial(_rows_by_part, search))
     lead = await _start(search, by_part)
     if search.settings.patience and _were_of_no_use(search):
         search.caller.notice(
@@ -119,7 +118,7 @@ async def _start(search: Search, by_part: dict[str, list[Example]]) -> Candidate
     chars = TYPICAL_TOKENS * _CHARS_A_TOKEN
     if cap := settings.max_prompt_tokens:
         chars = min(chars, int(cap * _FEWEST_CHARS_A_TOKEN) - len(first.program.prompt))
-    typical = await _with_notes(search, first, await off_loop(typical_rows, by_part, chars), 0)
+    typical = await _with_notes(search, first, await search.compute(partial(typical_rows, by_part, chars)), 0)
     if typical is first:
         return first
     search.caller.emit(Scoring("validation"))
@@ -132,7 +131,9 @@ async def _start(search: Search, by_part: dict[str, list[Example]]) -> Candidate
 
 async def _with_notes(search: Search, parent: Candidate, notes: Sequence[Put], step: int) -> Candidate:
     """With as many of the notes as keep the limit on length."""
-    while notes and (program := await off_loop(revised, parent.program, Revision(notes), search.settings)):
+    while notes and (
+        program := await search.compute(partial(revised, parent.program, Revision(notes), search.settings))
+    ):
         if await search.keeps_limit(program, step):
             return Candidate(search.evaluator.prompt(program), parent, step)
         notes = notes[: len(notes) // 2]
@@ -189,9 +190,10 @@ class _Teacher:
         if reply is None:
             return None
         text, rows = first_sentence(reply), [failure.example for failure in failures]
+        shown = [*rows, *solved]
         if spaced(confusion.part) not in spaced(text):
             search.drop(step, "a note that names no expected answer", reply)
-        elif holds_any(text, pastes_of([*rows, *solved])):
+        elif await search.compute(lambda: holds_any(text, pastes_of(shown)), (row.question for row in shown)):
             search.drop(step, "a pasted question", reply)
         else:
             return Put(text, _TOPIC, origin=Origin(step, rows[0].text))

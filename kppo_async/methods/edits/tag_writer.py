@@ -1,7 +1,7 @@
 """Gets edits as tags, from an optimizer that can write them."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple, TypeGuard
 
 from kppo_async.engine.candidate import Candidate
@@ -9,6 +9,7 @@ from kppo_async.engine.grader import Outcome
 from kppo_async.engine.limiter import Rank
 from kppo_async.knowledge.compare import share_lost
 from kppo_async.knowledge.edits import Edit, Put, Remove, apply_edits
+from kppo_async.knowledge.notes import Notes
 from kppo_async.knowledge.reasoning import visible
 from kppo_async.knowledge.recall import Worked
 from kppo_async.knowledge.tree import Node, render
@@ -41,22 +42,26 @@ class Revision(NamedTuple):
     """What the optimizer wrote."""
 
 
+@lru_cache(maxsize=16)  # each sample of a step shows the same notes
+def _numbered(notes: Notes) -> str:
+    return f"<notes>\n{quote(render(notes.tree, numbered=True))}\n</notes>"
+
+
 def _messages(
-    search: Search, lesson: Lesson, tree: Node, failures: Sequence[Outcome], alerts: str
+    search: Search, lesson: Lesson, notes: Notes, failures: Sequence[Outcome], alerts: str
 ) -> Iterator[Message]:
     templates = search.templates
-    notes = f"<notes>\n{quote(render(tree, numbered=True))}\n</notes>"
-    revising = templates.fill("revising") + "\n" if tree.children else ""
+    revising = templates.fill("revising") + "\n" if notes.text else ""
     for brief in briefs(templates, failures):
         parts = lesson._asdict() | brief._asdict() | ({"answers": ""} if lesson.is_general else {})
-        yield templates.message("edits", notes=notes, alerts=alerts, revising=revising, **parts)
+        yield templates.message("edits", notes=_numbered(notes), alerts=alerts, revising=revising, **parts)
 
 
 async def can_write_tags(search: Search) -> bool:
     """Tries the optimizer on two made-up failures, and tells the user if it fails."""
     if search.settings.edit_style in ("tags", "plain"):
         return search.settings.edit_style == "tags"
-    message = next(_messages(search, Lesson(), Node(), _TRIAL, ""))
+    message = next(_messages(search, Lesson(), Notes(), _TRIAL, ""))
     reply = await search.sample("trial", 0, "", message, temperature=0.0, max_tokens=_TRIAL_TOKENS)
     text = visible(reply.text)
     notes = [block.text.lower() for block in statements(text)]
@@ -95,7 +100,7 @@ class TagWriter:
     ) -> Revision:
         search, rows = self._search, [failure.example for failure in failures]
         alerts, lesson = await alerts_for(search, parent, step), search.task.kind.lesson
-        messages = _messages(search, lesson, parent.program.notes.tree, failures, alerts.text)
+        messages = _messages(search, lesson, parent.program.notes, failures, alerts.text)
         reply = await search.ask(
             "edits", step, (place, sample), messages, rank=rank, stop=RAMBLING, whole_until="</modification>"
         )
@@ -103,7 +108,9 @@ class TagWriter:
             return Revision()
         notes = parent.program.notes.tree.notes()
         is_echo = partial(search.templates.is_echo, "edits", sample=lesson.sample)
-        edits, refused = read_edits(reply, notes, rows, step, lesson, is_echo)
+        edits, refused = await search.compute(
+            partial(read_edits, reply, notes, rows, step, lesson, is_echo), (row.question for row in rows)
+        )
         if wiped := _wiped(parent.program.notes.tree, edits, MOST_LOST + alerts.share_to_cut):
             kept = (edit for edit in edits if not isinstance(edit, Remove))
             edits = [edit._replace(replaces=()) if _is_merge(edit) else edit for edit in kept]

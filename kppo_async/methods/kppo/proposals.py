@@ -6,6 +6,7 @@ from functools import partial
 from kppo_async.engine.candidate import Candidate
 from kppo_async.engine.grader import Outcome
 from kppo_async.knowledge.compare import share_lost
+from kppo_async.knowledge.notes import Notes
 from kppo_async.methods.alerts import MOST_LOST, Alerts, alerts_for
 from kppo_async.methods.failures import RAMBLING, briefs
 from kppo_async.methods.rewrites import Analysis, read_analyses, read_prompt
@@ -78,10 +79,8 @@ async def rewrite(
         search.drop(step, "no new prompt in the reply", reply)
         return None
     shown_rows = [failure.example for failure in failures]
-    if (
-        parent is not search.first
-        and share_lost(parent.program.notes.tree, body) > MOST_LOST + alerts.share_to_cut
-    ):
+    old = Notes() if parent is search.first else parent.program.notes
+    if await search.compute(lambda: share_lost(old.tree, body), [old.text]) > MOST_LOST + alerts.share_to_cut:
         search.drop(step, "lost most of its parent's notes", body)
         return None
     return await search.admit(body, parent, step, batch=batch, failures=shown_rows)
