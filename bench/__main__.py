@@ -10,6 +10,7 @@ BENCHMARKS = {
     "overhead": "our CPU for each call, memory over a long run, and start-up time",
     "guest": "how long many runs, or large texts, stall their host's event loop",
     "real": "whole runs on a real model, beside the staged yardstick",
+    "release": "new tokens and time to accuracy on real vLLM, beside an earlier release",
     "proposals": "how many of a real optimizer's proposals are usable",
     "verdicts": "how hard replies are scored, by code and by a real judge",
     "contest": "accuracy on new questions with a real model, beside GEPA, DSPy and controls",

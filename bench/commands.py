@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 import subprocess
 import sys
 import tempfile
@@ -28,11 +29,17 @@ class _Trial:
     def __init__(self, url: str, folder: Path, scale: int) -> None:
         self.seconds: dict[str, float] = {}
         self._url, self._folder, self._scale, self._data = url, folder, scale, folder / "rows.jsonl"
+        self._sizes = kppo.Sizes(validation=_HELD_OUT * scale, test=_HELD_OUT * scale)
         self._rows = [
             {"question": row.question, "choices": row.choices, "answer": row.answer}
             for row in World(facts=_ROWS * scale // 4).task(sizes=(_ROWS * scale, 1, 1)).train
         ]
         self._data.write_bytes(b"\n".join(map(msgspec.json.encode, self._rows)))
+        self._documents = folder / "facts.md"
+        facts = range(_ROWS * scale // 4)
+        self._documents.write_text(
+            "".join(f"# X{at}\n\n{World.fact(f'X{at}')}.\n\n" for at in facts), "utf-8"
+        )
 
     @contextmanager
     def _timed(self, name: str) -> Iterator[None]:
@@ -49,6 +56,7 @@ class _Trial:
         suite = ("suite", self._data, *both, "--methods=base,kppo", f"--seeds={seeds}", "--steps=3")
         for name, arguments in {
             "tasks": ("tasks",),
+            "methods": ("methods",),
             "run --dry-run": (*run, "--dry-run"),
             "run --method kppo": (*run, "--method=kppo", "--out=paper"),
             "run --method kppo-edits": (*run, "--method=kppo-edits", "--out=run"),
@@ -59,6 +67,9 @@ class _Trial:
                 "--out=run",
                 f"--steps={_STEPS * self._scale + 1}",
             ),
+            "run --from": (*run, "--from=run", "--out=update"),
+            "run --source": (*run, "--source", self._documents, "--out=sourced"),
+            "compare": ("compare", "paper", "run"),
             "report RUN": ("report", "run"),
             "eval": ("eval", self._data, "run", *model, *sizes),
             "ask": ("ask", "run", self._rows[0]["question"], *model),
@@ -70,14 +81,36 @@ class _Trial:
                 done = subprocess.run(command, cwd=self._folder, capture_output=True, text=True)
             if done.returncode:
                 sys.exit(f"kppo {name} failed: {done.stderr}")
+        with self._timed("kppo serve, until it listens"):
+            command = [sys.executable, "-m", "kppo_async", "serve", "run", "--port=0", *model]
+            server = subprocess.Popen(
+                command, cwd=self._folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            )
+            assert server.stdout
+            is_listening = server.stdout.readline()
+        with server:
+            server.terminate()
+        if not is_listening:
+            sys.exit("kppo serve failed.")
+
+    def blocking(self) -> None:
+        task = kppo.load_task(self._data, sizes=self._sizes)
+        with self._timed("optimize_blocking"):
+            kppo.optimize_blocking(
+                task,
+                task_model="task",
+                task_url=self._url,
+                optimizer_model="optimizer",
+                optimizer_url=self._url,
+                settings=kppo.Settings(steps=_STEPS * self._scale),
+            )
 
     async def functions(self) -> None:
-        sizes = kppo.Sizes(validation=_HELD_OUT * self._scale, test=_HELD_OUT * self._scale)
         out, suite = self._folder / "library", self._folder / "library-suite"
         with self._timed("load_task"):
-            task = kppo.load_task(self._data, sizes=sizes)
+            task = kppo.load_task(self._data, sizes=self._sizes)
         with self._timed("task_from_rows"):
-            kppo.task_from_rows(self._rows, sizes=sizes)
+            kppo.task_from_rows(self._rows, sizes=self._sizes)
         with self._timed("open_model"):
             async with kppo.open_model("task", url=self._url):
                 pass
@@ -92,6 +125,14 @@ class _Trial:
                 )
             with self._timed("load_result"):
                 prompt = kppo.load_result(out).prompt
+            with self._timed("load_program"):
+                program = kppo.load_program(out)
+            with self._timed("Program.request and read, for each test row"):
+                for row in task.test:
+                    program.request(row.question, row.choices)
+                    program.read("<answer>A</answer>", row.choices)
+            with self._timed("compare"):
+                kppo.compare(out, self._folder / "paper")
             with self._timed("evaluate"):
                 await kppo.evaluate(task, prompt, task_model=model)
             with self._timed("run_suite"):
@@ -113,11 +154,14 @@ def _measure(url: str, scale: int) -> dict[str, float]:
         trial = _Trial(url, Path(folder), scale)
         trial.commands()
         asyncio.run(trial.functions())
+        trial.blocking()
     return trial.seconds
 
 
 def main(argv: list[str]) -> None:
-    argparse.ArgumentParser(prog="python -m bench commands", description=__doc__).parse_args(argv)
+    parser = argparse.ArgumentParser(prog="python -m bench commands", description=__doc__)
+    parser.add_argument("--by", choices=["words", "auto"], default="words", help="how recall finds rows")
+    os.environ["KPPO_RECALL_BY"] = parser.parse_args(argv).by
     with simulated_server(instant=True) as url:
         small, large = _measure(url, 1), _measure(url, 10)
     print(f"Small is {_ROWS:,} rows, {_HELD_OUT} each to validate and test, {_STEPS} steps and one seed.")

@@ -11,7 +11,6 @@ from copy import replace
 from pathlib import Path
 
 from kppo_async import Example, Model, Reply, Request, Settings, Task, open_model, optimize
-from kppo_async.data.task import SPLITS
 
 from .server import simulated_server
 from .simulated import texts
@@ -57,7 +56,8 @@ def _with_long_questions(task: Task) -> Task:
             for row, filler in zip(rows, fillers, strict=True)
         ]
 
-    return replace(task, **{split: lengthened(getattr(task, split), at) for at, split in enumerate(SPLITS)})
+    train, validation, test = map(lengthened, (task.train, task.validation, task.test), range(3), strict=True)
+    return replace(task, train=train, validation=validation, test=test)
 
 
 class _Nesting:

@@ -14,7 +14,6 @@ from kppo_async.settings import Budget
 
 Limit = Literal["max_tokens", "max_cost", "max_seconds"]
 _MARGIN = 1.25
-_LARGEST_RESERVE = 0.5
 _RECENT = 0.05
 _DENSER = 1.2  # than the densest prompt so far, in tokens a byte
 
@@ -94,7 +93,9 @@ class Meter:
             prompt = size * self._tokens_a_byte.get(role, 1.0)
             cap = max(_cap(model, request), request.max_tokens + self._overrun.get(role, 0))
             worst = self._spend(role, prompt, cap)
-            if (limit := self._passed([*self._in_flight, worst])) is None:
+            # A crowd of calls must not use up what is kept back. One at a time, `check` sees to that.
+            others = [*self._in_flight, self._kept_back()] if self._in_flight else []
+            if (limit := self._passed([*others, worst])) is None:
                 if role not in self._overrun:  # until it has answered, any model may prove to reason
                     worst = self._spend(role, prompt, max(cap, request.max_tokens + REASONING_TOKENS))
                 self._in_flight.append(worst)
@@ -118,18 +119,26 @@ class Meter:
     def check(self) -> None:
         if not (self.counts_tokens or self.has_deadline):
             return
-        budget, rows = self._budget, _MARGIN * self.reserved_rows()
+        budget, rows, kept = self._budget, _MARGIN * self.reserved_rows(), self._kept_back()
         spent = (self._accountant.tokens, self._accountant.cost or 0.0) if self.counts_tokens else (0, 0)
         # However few the rows, one of them is slow.
         seconds = max(rows * (self.tempo.row_seconds or 0), self.tempo.slowest * bool(rows))
-        checks: tuple[tuple[Limit, float | None, float, float], ...] = (
-            ("max_tokens", budget.max_tokens, spent[0], rows * (self._row.tokens + self._judging.tokens)),
-            ("max_cost", budget.max_cost, spent[1], rows * (self._row.cost + self._judging.cost)),
-            ("max_seconds", budget.max_seconds, self.seconds, seconds),
+        checks: tuple[tuple[Limit, float | None, float], ...] = (
+            ("max_tokens", budget.max_tokens, spent[0] + kept.tokens),
+            ("max_cost", budget.max_cost, spent[1] + kept.cost),
+            ("max_seconds", budget.max_seconds, self.seconds + _at_most_half(seconds, budget.max_seconds)),
         )
-        for limit, allowed, used, reserve in checks:
-            if allowed is not None and used + min(reserve, _LARGEST_RESERVE * allowed) >= allowed:
+        for limit, allowed, needed in checks:
+            if allowed is not None and needed >= allowed:
                 raise BudgetReached(limit)
+
+    def _kept_back(self) -> _Spend:
+        """For the final scoring."""
+        rows = _MARGIN * self.reserved_rows()
+        return _Spend(
+            _at_most_half(rows * (self._row.tokens + self._judging.tokens), self._budget.max_tokens),
+            _at_most_half(rows * (self._row.cost + self._judging.cost), self._budget.max_cost),
+        )
 
     def _spend(self, role: Role, prompt: float, completion: float) -> _Spend:
         price = self._accountant.prices[role]
@@ -143,6 +152,10 @@ class Meter:
         return (
             "max_cost" if (self._accountant.cost or 0) + cost > (self._budget.max_cost or math.inf) else None
         )
+
+
+def _at_most_half(reserve: float, allowed: float | None) -> float:
+    return min(reserve, (allowed or math.inf) / 2)
 
 
 def _cap(model: Model, request: Request) -> int:

@@ -276,7 +276,7 @@ class Search:
         row = max(self.window(step), key=lambda each: len(each.text))
 
         async def overflows(each: Program) -> bool:
-            request = replace(each.build(row.question, row.choices), max_tokens=_PROBE_TOKENS, schema=None)
+            request = replace(each.build(row.question, row.choices), max_tokens=_PROBE_TOKENS)
             reply = await self.caller.call(Purpose("task", "measure", step), request, Ticket())
             return reply.finish == "overflow"
 

@@ -48,8 +48,9 @@ async def _find_neighbours(search: Search) -> Neighbours:
             search.settings,
             lambda event: loop.call_soon_threadsafe(tell, event),
         )
-    finally:
+    except asyncio.CancelledError:
         is_waiting = False
+        raise
 
 
 class Standings:

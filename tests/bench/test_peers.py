@@ -91,7 +91,7 @@ def test_knn_few_shot_shows_a_row_its_nearest_training_rows(instant_url):
 
 
 def test_on_the_virtual_clock_threads_call_at_once_and_their_own_work_takes_no_time():
-    model = SimulatedModel("task", lambda request: "", Profile(first_token=100))
+    model = SimulatedModel("task", lambda request: "", Profile(stream=1, total=10, first_token=100))
 
     def work_then_ask(number):
         sum(range(100_000 * number))

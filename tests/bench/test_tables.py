@@ -1,4 +1,4 @@
-from bench import speed
+from bench import release, speed
 from bench.job import Chat, Moment, Run
 from bench.plots import mean_curve, spread
 
@@ -19,3 +19,7 @@ def test_speed_on_the_virtual_clock(tmp_path, capsys):
     )
     assert "at every step: yes" in capsys.readouterr().out
     assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_an_engine_is_busy_while_any_call_is_in_flight():
+    assert release.busy_seconds([(5, 6), (0, 2), (1, 3), (1.5, 2)]) == 4

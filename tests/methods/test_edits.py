@@ -1,6 +1,7 @@
 """The edit variant: reading edits, and runs with an optimizer that writes tags."""
 
 import re
+from itertools import pairwise
 
 import pytest
 
@@ -124,6 +125,29 @@ def test_edits_are_proposed_for_the_prompt_of_that_many_steps_before(lookahead):
     shown = {request.system.count("* [") for request in models["optimizer_model"].requests}
     assert shown <= set(notes_after[: 5 - lookahead])
     assert max(shown) >= notes_after[3 - lookahead] > 0
+
+
+def test_steps_that_run_at_once_all_leave_their_notes_in_the_leading_prompt():
+    models, events = world_models(delay=1.0), []
+    result = run(models=models, events=events, method="kppo-edits", steps=4, edit_style="tags")
+    assert not any("* [" in request.system for request in models["optimizer_model"].requests)
+    leads = [set(beam[0].splitlines()) for beam in beams(events)]
+    assert all(earlier <= later for earlier, later in pairwise(leads))
+    assert len({note.step for note in result.notes}) > 2
+    assert result.learning_gain > 0
+    assert "gain" not in {line.stage for line in result.tokens.ledger}
+
+
+def test_the_optimizer_is_not_told_to_quote_an_answer_that_is_worked_out():
+    rows = [{"question": f"What is {n} times 7?", "answer": str(7 * n)} for n in range(3, 20)]
+    models = {
+        "task_model": Scripted(lambda _: "<answer>1</answer>"),
+        "optimizer_model": Scripted(lambda _: ""),
+    }
+    run(rows, models=models, method="kppo-edits", steps=1, edit_style="tags", recall=False)
+    asked = [request.user for request in models["optimizer_model"].requests]
+    assert asked
+    assert all("formula" in text and "must contain" not in text for text in asked)
 
 
 def test_with_pruning_no_beam_prompt_breaks_a_limit():

@@ -4,7 +4,7 @@ import re
 import numpy as np
 import pytest
 
-from kppo_async import Reply, Settings, Sizes, load_program, task_from_rows
+from kppo_async import Indexing, Reply, RunFolderError, Settings, Sizes, load_program, task_from_rows
 from kppo_async.data import embeddings, indexes
 from kppo_async.data.indexes import WordIndex
 from kppo_async.knowledge.recall import Recall, Worked
@@ -177,3 +177,30 @@ def test_labels_teach_the_index_which_differences_do_not_matter(monkeypatch):
     words = WordIndex.of(["one", "two", "three", "four"])
     assert next(iter(indexes.EmbeddingIndex(vectors, words).nearest("new"))) == 2
     assert next(iter(indexes.EmbeddingIndex(vectors, words, list("aabb")).nearest("new"))) == 0
+
+
+def test_recall_that_starts_ahead_is_on_disk_before_validation_ends(tmp_path):
+    task, had_recall = task_from_rows(pet_rows(20), sizes=Sizes(validation=24, test=6)), []
+
+    def answer(request):
+        had_recall.append(load_program(tmp_path).recall is not None)
+        return copy_the_first_case(request)
+
+    pets(answer, task=task, out=tmp_path)
+    assert had_recall.index(True) == 24  # of the 48 calls that validate both forms
+
+
+def test_a_large_index_reports_progress_and_is_loaded_without_being_built_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(indexes, "_ROWS_A_REPORT", 500)
+    task, events = task_from_rows(pet_rows(400), sizes=Sizes(validation=6, test=9)), []
+    _, model = pets(task=task, out=tmp_path, events=events)
+    assert [event.done for event in events if isinstance(event, Indexing)] == [500, 1000, 1185]
+    monkeypatch.delattr(WordIndex, "of")
+    program, sent = load_program(tmp_path), {request.user for request in model.requests}
+    assert {program.build(row.question).user for row in task.test} <= sent
+
+    saved = json.loads((tmp_path / "program.json").read_text())
+    del saved["recall"]["rows"][0]
+    (tmp_path / "program.json").write_text(json.dumps(saved))
+    with pytest.raises(RunFolderError, match="no longer match"):
+        load_program(tmp_path)

@@ -11,7 +11,7 @@ from copy import replace
 
 import pytest
 
-from kppo_async import ModelError, RunFolderError, Settings, load_result, load_task, optimize
+from kppo_async import Budget, ModelError, RunFolderError, Settings, load_result, load_task, optimize
 from tests.doubles import TASK, WORLD, Scripted, run, world_models
 from tests.serving import finish, kppo, launch, serving, write_task
 
@@ -90,11 +90,11 @@ def test_more_steps_extend_a_finished_run_and_replay_asks_nothing(method, tmp_pa
     assert run(models=models, method=method, steps=6, out=tmp_path).history == first.history
     assert requests(models) == []
 
-    longer = run(models=models, method=method, steps=8, out=tmp_path)
-    assert longer.prompt == run(method=method, steps=8).prompt != first.prompt
+    longer = run(models=models, method=method, steps=12, out=tmp_path)
+    assert longer.prompt == run(method=method, steps=12).prompt != first.prompt
     assert longer.tokens.task.total == first.tokens.task.total + models["task_model"].tokens
     assert longer.seconds > first.seconds
-    with pytest.raises(RunFolderError, match="a longer run, of 8 steps"):
+    with pytest.raises(RunFolderError, match="a longer run, of 12 steps"):
         run(method=method, steps=6, out=tmp_path)
 
 
@@ -205,3 +205,16 @@ def test_a_journal_that_cannot_be_read_is_refused(damage, said, tmp_path):
         (tmp_path / "journal.sqlite").write_text("not a database, " * 100)
     with pytest.raises(RunFolderError, match=said):
         run(out=tmp_path)
+
+
+@pytest.mark.parametrize("method", ["kppo", "kppo-edits"])
+async def test_a_replay_waits_for_long_texts_that_are_read_in_a_thread(tmp_path, method):
+    task = replace(
+        TASK, train=[replace(row, question=f"{'Well. ' * 2500}{row.question}") for row in TASK.train]
+    )
+    settings = Settings(method=method, steps=3, recall=False)
+    first = await optimize(task, **world_models(), settings=settings, out=tmp_path)
+    (tmp_path / "result.json").unlink()
+    models, spent = world_models(), Budget(max_tokens=1)
+    again = await optimize(task, **models, settings=settings, budget=spent, out=tmp_path)
+    assert (len(again.history), again.prompt, requests(models)) == (3, first.prompt, [])
