@@ -1,4 +1,4 @@
-"""Our own cost against a server that answers at once: CPU for each call, memory, and start-up time."""
+"""Our own cost against models that answer at once: CPU for each call, memory, and start-up time."""
 
 import argparse
 import asyncio
@@ -8,8 +8,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import redirect_stderr
+from contextlib import AsyncExitStack, redirect_stderr
 from multiprocessing import get_context
 from statistics import median
 from typing import NamedTuple
@@ -18,71 +19,78 @@ import aiohttp
 import msgspec
 import uvloop
 
-from kppo_async import Event, Model, Reply, Request, Settings, StepDone, open_model, optimize
+from kppo_async import Model, Reply, Request, Settings, open_model, optimize
 from kppo_async.cli.progress import RunProgress, Status
 
+from .plots import table
 from .server import simulated_server
+from .simulated.engine import INSTANT, SimulatedModel, simulated_models
 from .simulated.world import World
 
-_SPAN = 60
 _METHODS = ("kppo", "kppo-edits")
 
 
-class Mark(NamedTuple):
+class Cost(NamedTuple):
     cpu: float
     calls: int
+    """Those that were started."""
     characters: int
+    megabytes: float
 
 
 class _Counted:
-    answered = 0
-
     def __init__(self, model: Model) -> None:
         self._model, self.traits = model, getattr(model, "traits", None)
+        self.calls, self.simulating = 0, 0.0
 
     async def complete(self, request: Request) -> Reply:
-        reply = await self._model.complete(request)
-        _Counted.answered += 1
+        self.calls += 1
+        began, reply = time.thread_time(), await self._model.complete(request)
+        if isinstance(self._model, SimulatedModel):  # it never waits, so all that time was its own
+            self.simulating += time.thread_time() - began
         return reply
 
 
-def _rows(steps: int) -> int:
-    return max(150, 5 * steps // 2)  # two passes, as in the paper
-
-
-async def _run(url: str, method: str, steps: int, facts: int) -> tuple[list[Mark], float]:
+async def _run(url: str | None, method: str, steps: int) -> Cost:
     """With the journal, the accountant, pruning checks, the progress lines and the result files."""
-    rows = _rows(steps)
-    task, marks = World(facts=facts).task(sizes=(rows, 50, 100)), []
-    progress = RunProgress(Status())
-
-    def listen(event: Event) -> None:
-        progress(event)
-        if isinstance(event, StepDone):
-            marks.append(Mark(time.process_time(), _Counted.answered, len(event.beam[0])))
-
-    async with open_model("task", url=url) as task_model, open_model("optimizer", url=url) as optimizer:
-        with tempfile.TemporaryDirectory() as out, redirect_stderr(io.StringIO()):
-            marks.append(Mark(time.process_time(), 0, 0))
-            await optimize(
-                task,
-                task_model=_Counted(task_model.backend),
-                optimizer_model=_Counted(optimizer.backend),
-                settings=Settings(method=method, steps=steps, prune=True, max_children=1000),
-                out=out,
-                on_event=listen,
-            )
-            marks.append(Mark(time.process_time(), _Counted.answered, marks[-1].characters))
-    return marks, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
-def _in_loop(url: str, method: str, steps: int, facts: int) -> tuple[list[Mark], float]:
-    return uvloop.run(_run(url, method, steps, facts))
+    rows = 5 * steps // 2  # two passes, as in the paper; each row has a fact of its own, so the notes grow
+    world = World(facts=rows)
+    task = world.task(sizes=(rows, 50, 100))
+    async with AsyncExitStack() as stack:
+        models: Sequence[Model] = simulated_models(world, INSTANT, INSTANT)
+        if url:
+            opening = (open_model(name, url=url) for name in ("task", "optimizer"))
+            models = [(await stack.enter_async_context(each)).backend for each in opening]
+        both = task_model, optimizer_model = list(map(_Counted, models))
+        stack.enter_context(redirect_stderr(io.StringIO()))
+        began = time.process_time()
+        result = await optimize(
+            task,
+            task_model=task_model,
+            optimizer_model=optimizer_model,
+            settings=Settings(method=method, steps=steps, prune=True, max_children=1000),
+            out=stack.enter_context(tempfile.TemporaryDirectory()),
+            on_event=RunProgress(Status()),
+        )
+        cpu = time.process_time() - began - sum(each.simulating for each in both)
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return Cost(cpu, sum(each.calls for each in both), len(result.prompt), megabytes)
 
 
-def _in_fresh_process(url: str, method: str, steps: int, facts: int = 150) -> tuple[list[Mark], float]:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(_in_loop, url, method, steps, facts).result()
+def _in_loop(url: str | None, method: str, steps: int) -> Cost:
+    return uvloop.run(_run(url, method, steps))
+
+
+def _row(url: str | None, method: str, steps: int) -> list[str]:
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        cost = fresh.submit(_in_loop, url, method, steps).result()
+    figures = (
+        f"{cost.characters:,}",
+        f"{cost.calls:,}",
+        f"{cost.cpu:.1f}",
+        f"{1000 * cost.cpu / cost.calls:.2f}",
+    )
+    return [method, "over HTTP" if url else "in process", str(steps), *figures, f"{cost.megabytes:.0f}"]
 
 
 async def _bare(url: str, characters: int, calls: int = 3200) -> float:
@@ -103,10 +111,6 @@ async def _bare(url: str, characters: int, calls: int = 3200) -> float:
         return 1000 * (time.process_time() - began) / calls
 
 
-def _per_call(first: Mark, last: Mark) -> float:
-    return 1000 * (last.cpu - first.cpu) / (last.calls - first.calls)
-
-
 def _startup(*arguments: str) -> float:
     def once() -> float:
         began = time.perf_counter()
@@ -116,27 +120,15 @@ def _startup(*arguments: str) -> float:
     return median(once() for _ in range(5))
 
 
-def _print_long_run(url: str, method: str, steps: int, facts: int) -> None:
-    marks, megabytes = _in_fresh_process(url, method, steps, facts)
-    print(f"{method}, {steps} steps on {facts:,} facts: {megabytes:.0f} MB at most")
-    for end in range(_SPAN, steps + 1, max(_SPAN, (steps - _SPAN) // 3)):
-        cost, size = _per_call(marks[end - _SPAN], marks[end]), marks[end - _SPAN // 2].characters
-        print(f"  steps {end - _SPAN + 1}-{end}: {cost:.2f} ms a call on a prompt of {size:,} characters")
-
-
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench overhead", description=__doc__)
-    parser.add_argument("--steps", type=int, default=600, help="of the long runs; 0 skips them")
-    steps = parser.parse_args(argv).steps
+    parser.add_argument("--steps", type=int, nargs="+", default=[60, 240, 400], help="of the runs in process")
+    lengths = parser.parse_args(argv).steps
     print(f"--help: {_startup('-m', 'kppo_async', '--help'):.2f} s")
     print(f"import: {_startup('-c', 'import kppo_async'):.2f} s")
     with simulated_server(instant=True) as url:
         print(f"bare aiohttp: {uvloop.run(_bare(url, 6000)):.2f} ms of CPU a call")
-        for method in _METHODS:
-            marks, _ = _in_fresh_process(url, method, 60)
-            cost = _per_call(marks[0], marks[-1])
-            print(f"{method}, 60 steps: {cost:.2f} ms of CPU for each of {marks[-1].calls:,} answered calls")
-        for method in _METHODS if steps else ():
-            # With few facts the prompt stops growing, which shows what the steps alone add.
-            for facts in (_rows(steps), 150):
-                _print_long_run(url, method, steps, facts)
+        rows = [_row(url, method, 60) for method in _METHODS]
+    rows += [_row(None, method, steps) for method in _METHODS for steps in lengths]
+    heading = ["method", "model", "steps", "characters of prompt", "calls", "CPU s", "ms a call", "peak MB"]
+    print(table([heading, *rows]))

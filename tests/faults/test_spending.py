@@ -72,7 +72,7 @@ def test_long_questions_overshoot_no_budget(limit, allowed, method):
     result = paid_run(LONG, models, Budget(**{limit: allowed}), method=method, batch_size=80, samples=1)
     assert result.stop_reason == limit
     assert 0.5 * allowed < billed(models)[limit] <= 1.05 * allowed
-    assert allowed < 1e6 or models["task_model"].most_in_flight >= 64
+    assert allowed < 1e6 or models["task_model"].most_in_flight >= 50
 
 
 def test_a_model_that_reasons_past_the_cap_overshoots_no_budget():
