@@ -186,6 +186,7 @@ class Standings:
         """On a slow model validation takes minutes, and a run that is stopped by then leaves this on disk."""
         search, rows = self.search, self.search.task.validation[:_GLANCE]
         both = (search.first, self._recalling[0])
+        search.evaluator.begin_phase([each.prompt for each in both], search.task.validation)
         await search.together(search.evaluator.fetch(each.prompt, rows, "validation", 0) for each in both)
         plain, recalled = (sum(each.prompt.outcomes[row].score for row in rows) for each in both)
         if recalled > plain:
