@@ -111,13 +111,18 @@ def plain_generate(
 
 def continuous_batching(model: Any, prompts: list[list[int]], max_tokens: int) -> list[Reply]:
     """transformers' own batching engine, which shares prefixes. It stays set up between calls."""
-    from transformers import GenerationConfig
+    from transformers import ContinuousBatchingConfig, GenerationConfig
 
     config: Any = GenerationConfig
     greedy = config(
         max_new_tokens=max_tokens, do_sample=False, eos_token_id=model.generation_config.eos_token_id
     )
-    outputs = model.generate_batch(prompts, greedy, persistent_manager=True).values()
+    # Its own sizes suit a GPU. On a CPU they take minutes a batch, and share no short prefix.
+    is_cpu = model.device.type == "cpu"
+    sizes = ContinuousBatchingConfig(page_size=32, num_blocks=1024, max_batch_tokens=512) if is_cpu else None
+    outputs = model.generate_batch(
+        prompts, greedy, sizes, persistent_manager=True, warmup=not is_cpu
+    ).values()
     return [Reply("", len(each.prompt_ids), len(each.generated_tokens)) for each in outputs]
 
 
