@@ -47,7 +47,7 @@ def _pauses(times: Sequence[float]) -> list[float]:
 
 
 def _with_long_questions(task: Task) -> Task:
-    """The whole question is one line of distinct words, so that no cache of lines helps."""
+    """Each question is one line that no other has, so that no cache of lines helps."""
 
     def lengthened(rows: Sequence[Example], seed: int) -> list[Example]:
         fillers = texts.questions(len(rows), seed, words=_LONG_QUESTION // 4)
@@ -116,7 +116,7 @@ def main(argv: list[str]) -> None:
     if args.load:
         asyncio.run(_stalls(f"loading {args.load}", _load(args.load)))
         return
-    # Reading long texts would keep the simulated engine from ever answering in a burst.
+    # The simulated engine would take minutes over the large texts.
     server = simulated_server(speed=args.speed, instant=args.case != "crowd")
     with server as url, tempfile.TemporaryDirectory() as folder:
         asyncio.run(_runs(url, Path(folder), args.case, args.runs or _RUNS[args.case], args.steps))

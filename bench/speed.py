@@ -19,7 +19,7 @@ from .job import Asker, Job, Run
 from .plots import Curve, draw, mean_curve, spread, table, time_to_reach
 from .server import as_request
 from .simulated.clock import run_virtual
-from .simulated.engine import OPTIMIZER, TASK, SimulatedModel
+from .simulated.engine import simulated_models
 from .simulated.peer_replies import PeerReplies
 from .simulated.world import World
 
@@ -44,11 +44,8 @@ def _peer(name: str) -> Callable[[Job], Run]:
 
 
 def play(name: str, job: Job) -> Timed:
-    peer, replies = _peer(name) if name in PEERS else None, PeerReplies(World())
-    models = {
-        "task": SimulatedModel("task", replies.answer, TASK),
-        "optimizer": SimulatedModel("optimizer", replies.advise, OPTIMIZER),
-    }
+    peer = _peer(name) if name in PEERS else None
+    models = {model.traits.name: model for model in simulated_models(PeerReplies(World()))}
     began = time.process_time()
     if peer:
         run = peer(replace(job, simulated=models))

@@ -74,6 +74,8 @@ class Ended:
 
 Event = Started | Spent | StepDone | Scoring | Indexing | Notice | Ended
 Listener = Callable[[Event], object]
+Counting = Callable[[str, int, int], None]
+"""Is told what is being done, how many are done, and of how many."""
 
 
 class EventStream:

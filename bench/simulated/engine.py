@@ -12,6 +12,7 @@ from kppo_async.models.base import Reply, Traits
 from kppo_async.request import Request
 
 from .facts import CHARS_PER_TOKEN
+from .peer_replies import PeerReplies
 from .world import World
 
 _BLOCK = 16 * CHARS_PER_TOKEN
@@ -132,6 +133,6 @@ class SimulatedModel:
 
 
 def simulated_models(
-    world: World, task: Profile = TASK, optimizer: Profile = OPTIMIZER
+    world: World | PeerReplies, task: Profile = TASK, optimizer: Profile = OPTIMIZER
 ) -> tuple[SimulatedModel, SimulatedModel]:
     return SimulatedModel("task", world.answer, task), SimulatedModel("optimizer", world.advise, optimizer)

@@ -14,14 +14,13 @@ from numpy.typing import NDArray
 
 from kppo_async.data.readers.tables import first_line
 from kppo_async.errors import DataError, InputError, StorageError
+from kppo_async.events import Counting
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 REVISION = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
 TEXTS_PER_COMMIT = 256
 
 Vectors = NDArray[np.float32]
-Counting = Callable[[str, int, int], None]
-"""Is told what is being done, how many are done, and of how many."""
 
 
 def cache_dir() -> Path:

@@ -3,12 +3,14 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import batched, pairwise
 from typing import Any, Self
 
 import numpy as np
 
-from kppo_async.data.embeddings import Counting, Vectors, embed, load_encoder
+from kppo_async.data.embeddings import Vectors, embed, load_encoder
+from kppo_async.events import Counting
 from kppo_async.knowledge.recall import Postings
 from kppo_async.knowledge.words import words
 
@@ -42,6 +44,15 @@ def _best(likeness: Vectors) -> dict[int, float]:
     return dict(zip(near.tolist(), likeness[near].tolist(), strict=True))
 
 
+@cache
+def _bm25s() -> Any:
+    """Only building an index needs it."""
+    import bm25s
+
+    logging.getLogger("bm25s").setLevel(logging.NOTSET)  # it sets DEBUG, which would fill a host's log
+    return bm25s
+
+
 class WordIndex(_Index):
     """BM25. It needs no model, and suits any language."""
 
@@ -59,15 +70,12 @@ class WordIndex(_Index):
 
     @classmethod
     def of(cls, texts: Sequence[str], progress: Counting = lambda *_: None) -> Self:
-        import bm25s
-
-        logging.getLogger("bm25s").setLevel(logging.NOTSET)  # it sets DEBUG, which would fill a host's log
         terms: list[list[str]] = []
         for chunk in batched(texts, _ROWS_A_REPORT, strict=False):
             terms += map(_terms, chunk)
             if len(texts) > _ROWS_A_REPORT:
                 progress("Indexing training rows", len(terms), len(texts))
-        bm25: Any = bm25s.BM25()
+        bm25 = _bm25s().BM25()
         bm25.index(terms, show_progress=False)
         layout = (("indptr", "<i8"), ("indices", "<i4"), ("data", "<f4"))
         arrays = (bm25.scores[name].astype(kind).tobytes() for name, kind in layout)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import get_args
 
 from kppo_async.data.benchmarks.catalog import BENCHMARKS
-from kppo_async.data.benchmarks.hub import Progress, load_benchmark
+from kppo_async.data.benchmarks.hub import load_benchmark
 from kppo_async.data.columns import Columns
 from kppo_async.data.doubts import doubts
 from kppo_async.data.readers.tables import READERS
@@ -17,6 +17,7 @@ from kppo_async.data.shapes import shape
 from kppo_async.data.splits import Sizes, sample, split_rows, without_explanations
 from kppo_async.data.task import Recipe, SimilarTo, Task, Unsplit
 from kppo_async.errors import DataError, InputError
+from kppo_async.events import Counting
 from kppo_async.scoring.kinds.label_set import LabelSet
 from kppo_async.scoring.kinds.number import Number
 from kppo_async.scoring.registry import kind_for, named_kind
@@ -45,7 +46,7 @@ def load_task(
     tolerance: float | None = None,
     similar_to: SimilarTo = "evaluation",
     sizes: Sizes | None = None,
-    progress: Progress | None = None,
+    progress: Counting | None = None,
 ) -> Task:
     """Loads and splits a task. It blocks, so call it in a thread from async code.
 
@@ -163,7 +164,7 @@ def _split(task: Task, source: str) -> Task:
     )
 
 
-def _built_in(name: str, recipe: Recipe, folder: Path | None, progress: Progress) -> Task:
+def _built_in(name: str, recipe: Recipe, folder: Path | None, progress: Counting) -> Task:
     if recipe.columns != Columns():
         raise InputError(f"{name} is built in, so its columns cannot be named")
     task = (

@@ -94,7 +94,7 @@ class Meter:
             cap = max(_cap(model, request), request.max_tokens + self._overrun.get(role, 0))
             worst = self._spend(role, prompt, cap)
             # A crowd of calls must not use up what is kept back. One at a time, `check` sees to that.
-            others = [*self._in_flight, self._kept_back()] if self._in_flight else []
+            others = [*self._in_flight, self._kept_for(self._rows_to_keep())] if self._in_flight else []
             if (limit := self._passed([*others, worst])) is None:
                 if role not in self._overrun:  # until it has answered, any model may prove to reason
                     worst = self._spend(role, prompt, max(cap, request.max_tokens + REASONING_TOKENS))
@@ -119,7 +119,8 @@ class Meter:
     def check(self) -> None:
         if not (self.counts_tokens or self.has_deadline):
             return
-        budget, rows, kept = self._budget, _MARGIN * self.reserved_rows(), self._kept_back()
+        budget, rows = self._budget, self._rows_to_keep()
+        kept = self._kept_for(rows)
         spent = (self._accountant.tokens, self._accountant.cost or 0.0) if self.counts_tokens else (0, 0)
         # However few the rows, one of them is slow.
         seconds = max(rows * (self.tempo.row_seconds or 0), self.tempo.slowest * bool(rows))
@@ -132,9 +133,11 @@ class Meter:
             if allowed is not None and needed >= allowed:
                 raise BudgetReached(limit)
 
-    def _kept_back(self) -> _Spend:
-        """For the final scoring."""
-        rows = _MARGIN * self.reserved_rows()
+    def _rows_to_keep(self) -> float:
+        return _MARGIN * self.reserved_rows()
+
+    def _kept_for(self, rows: float) -> _Spend:
+        """What is kept back for the final scoring."""
         return _Spend(
             _at_most_half(rows * (self._row.tokens + self._judging.tokens), self._budget.max_tokens),
             _at_most_half(rows * (self._row.cost + self._judging.cost), self._budget.max_cost),

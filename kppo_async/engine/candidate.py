@@ -1,6 +1,6 @@
 """A program in the search, and where it came from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from kppo_async.engine.evaluator import Prompt
@@ -44,3 +44,11 @@ class Candidate:
         """Each change in its ancestry as it was judged on its batch: before, and after."""
         judged = (each.tried or each for each in self.ancestry())
         return [(child.parent, child) for child in judged if child.parent and child.batch]
+
+
+def distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
+    """Of those that make the same requests, the first stays."""
+    found: dict[bytes, Candidate] = {}
+    for candidate in candidates:
+        found.setdefault(candidate.prompt.key, candidate)
+    return list(found.values())

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Self
 
 from kppo_async.engine.caller import Caller
-from kppo_async.engine.candidate import Candidate
+from kppo_async.engine.candidate import Candidate, distinct
 from kppo_async.engine.evaluator import Evaluator
 from kppo_async.engine.race import Entry, Race
 from kppo_async.scoring.example import Example
@@ -66,8 +66,5 @@ class Selector:
         """The paper's two other filters. On a tie the older prompt stays."""
         scored = await self._score_all(step, parents, entries, rows)
         self._evaluator.count_asked([candidate.prompt for candidate in scored], rows)
-        distinct: dict[bytes, Candidate] = {}
-        for candidate in scored:
-            distinct.setdefault(candidate.prompt.key, candidate)
-        ranked = sorted(distinct.values(), key=lambda each: -self._evaluator.score(each.prompt, rows))
+        ranked = sorted(distinct(scored), key=lambda each: -self._evaluator.score(each.prompt, rows))
         return ranked[: self._settings.beam_width]

@@ -73,7 +73,7 @@ def _put(root: Node, edit: Put) -> Node:
 
 
 def _corrects(new: Put, old: Node) -> bool:
-    """The model failed the old note's own row in spite of it, and the new note says the same thing anew."""
+    """Both notes are from one row. It failed in spite of the old one, which the new one restates."""
     if not (new.origin and old.origin and new.origin.step > old.origin.step):
         return False
     return likeness(new.text, old.text) >= _SAME_ROW_OVERLAP

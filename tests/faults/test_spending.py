@@ -71,8 +71,10 @@ def test_long_questions_overshoot_no_budget(limit, allowed, method):
     models = world_models(delay=1)
     result = paid_run(LONG, models, Budget(**{limit: allowed}), method=method, batch_size=80, samples=1)
     assert result.stop_reason == limit
-    assert 0.5 * allowed < billed(models)[limit] <= 1.05 * allowed
-    assert allowed < 1e6 or models["task_model"].most_in_flight >= 50
+    # Here half of the budget is kept back for scoring, and OPRO has learned nothing to score by then.
+    share, crowd = (0.5, 50) if (method, allowed) == ("opro", 2_500_000) else (0.7, 64)
+    assert share * allowed < billed(models)[limit] <= 1.05 * allowed
+    assert allowed < 1e6 or models["task_model"].most_in_flight >= crowd
 
 
 def test_a_model_that_reasons_past_the_cap_overshoots_no_budget():

@@ -1,6 +1,6 @@
 """The one loader behind the built-in benchmarks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -11,18 +11,16 @@ from kppo_async.data.readers.tables import first_line, numbering, read_records
 from kppo_async.data.splits import Key, draw, group, require, stem_key
 from kppo_async.data.task import Recipe, Task
 from kppo_async.errors import DataError
+from kppo_async.events import Counting
 from kppo_async.scoring.example import Example
 from kppo_async.scoring.kinds.choice import Choice
 from kppo_async.scoring.kinds.label import Labels
 
 PAPER_TRAIN, PAPER_VALIDATION, PAPER_TEST = 150, 50, 100
 
-Progress = Callable[[str, int, int], None]
-"""Takes what is being done, how much of it is done, and how much there is."""
-
 
 def load_benchmark(
-    name: str, recipe: Recipe, data_dir: Path | None, progress: Progress, repeats: Key = stem_key
+    name: str, recipe: Recipe, data_dir: Path | None, progress: Counting, repeats: Key = stem_key
 ) -> Task:
     """Rows to which `repeats` gives equal keys count as one question."""
     from kppo_async.data.benchmarks.similarity import most_similar
@@ -72,7 +70,7 @@ def load_benchmark(
     )
 
 
-def _fetch(benchmark: Benchmark, data_dir: Path | None, progress: Progress) -> dict[str, Path]:
+def _fetch(benchmark: Benchmark, data_dir: Path | None, progress: Counting) -> dict[str, Path]:
     files = (*benchmark.pool, *benchmark.validation, *benchmark.test)
     revision = f" --revision {benchmark.revision}" if benchmark.revision else ""
     wanted = " ".join(files) if len(files) <= 3 else "--exclude 'all/*'"

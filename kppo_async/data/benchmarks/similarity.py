@@ -1,15 +1,14 @@
 """Chooses the training questions that are nearest to the evaluation questions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from kppo_async.data.embeddings import embed
+from kppo_async.events import Counting
 
 
-def most_similar(
-    pool: Sequence[str], targets: Sequence[str], count: int, progress: Callable[[str, int, int], None]
-) -> list[int]:
+def most_similar(pool: Sequence[str], targets: Sequence[str], count: int, progress: Counting) -> list[int]:
     """Positions in `pool`. Targets take turns at their nearest free text, so none crowds out the others."""
     vectors = embed([*pool, *targets], progress)
     similarity = vectors[len(pool) :] @ vectors[: len(pool)].T

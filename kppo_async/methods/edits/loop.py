@@ -7,7 +7,7 @@ from copy import replace
 from typing import NamedTuple, Protocol
 
 from kppo_async.engine.background import shared
-from kppo_async.engine.candidate import Candidate
+from kppo_async.engine.candidate import Candidate, distinct
 from kppo_async.engine.grader import Outcome
 from kppo_async.engine.limiter import NOW, SOON, Rank
 from kppo_async.engine.race import Entry
@@ -106,10 +106,7 @@ async def _next_beam(search: Search, beam: list[Candidate], trial: _Trial) -> li
     carried = await search.together(
         _carried(search, each, trial.revisions[each], beam[0]) for each in children
     )
-    distinct: dict[bytes, Candidate] = {}
-    for each in (*filter(None, carried), *beam):
-        distinct.setdefault(each.prompt.key, each)
-    return list(distinct.values())[: search.settings.beam_width]
+    return distinct([*filter(None, carried), *beam])[: search.settings.beam_width]
 
 
 async def edit_ahead(search: Search, writer: Writer) -> None:
