@@ -9,27 +9,18 @@ from typing import Self
 
 from kppo_async.errors import DataError
 from kppo_async.knowledge.program import Asking
-from kppo_async.knowledge.words import NEGATIONS, words
-from kppo_async.scoring.claims import Claim, bare, claim_of, restates, stated
+from kppo_async.knowledge.words import words
+from kppo_async.scoring.claims import bare, claim_of, restates, stated
 from kppo_async.scoring.example import Example
 from kppo_async.scoring.kind import STOP, UNREADABLE, Grade, Kind, Lesson, tagged
 from kppo_async.scoring.kinds.label import look_like_labels
 from kppo_async.scoring.quantities import CURRENCIES, Quantity, quantities_in, quantity, unit_key
+from kppo_async.scoring.workings import result_of
 
 _ASKING = Asking("End your reply with the number alone, between <answer> tags.", stop=STOP)
 _WORKED = "####"  # divides a worked solution from its result
 _CODE = re.compile(r"0\d|\d+[A-Za-z]$|\d+[eE]\d|\+\d|\d+ \d")
 _NOT_ONE_NUMBER = re.compile(r"(?:[\d\s.,$()]|\b(?:to|or)\b|[-–+*/^×<>≤≥])+")
-_ARITHMETIC = re.compile(r"[\d\s.,$€£%()+*/×÷^−-]+")
-
-
-def _outcome(claim: Claim) -> Claim:
-    """A sum that is worked out between the answer tags, as in "ROI = 6 / 8 = 0.75", claims its result."""
-    *names, working, result = ["", *claim.text.split("=")]
-    said = set(words(" ".join(names)))
-    is_sum = _ARITHMETIC.fullmatch(working) and re.search(r"[\d%)] *[-−+*/×÷^] *[$€£(]*\d", working)
-    is_plain = not (said & (NEGATIONS | {"or", "if"}) or re.search(r"[\n;?!<>]|, |\. ", claim.text))
-    return claim._replace(text=result.strip()) if claim.is_marked and is_sum and is_plain else claim
 
 
 def _result(answer: str) -> str:
@@ -91,11 +82,11 @@ class Number(Kind):
         return _ASKING
 
     def read(self, reply: str, choices: Sequence[str] = ()) -> float | None:
-        found = stated(_outcome(claim_of(reply)), lambda core: quantity(_result(core)))
+        found = stated(result_of(claim_of(reply)), lambda core: quantity(_result(core)))
         return None if found is None else float(found.value)
 
     def grade(self, row: Example, reply: str) -> Grade | None:
-        claim = _outcome(claim_of(reply))
+        claim = result_of(claim_of(reply))
         wanted = list(filter(None, map(quantity, row.accepted)))
         if given := stated(claim, lambda core: quantity(_result(core))):
             verdicts = [self._verdict(given, each, row.question) for each in wanted]
