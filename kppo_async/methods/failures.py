@@ -6,6 +6,7 @@ from typing import NamedTuple
 from kppo_async.engine.grader import Outcome
 from kppo_async.methods.templating import Templates
 from kppo_async.scoring.example import LETTERS
+from kppo_async.scoring.kind import Lesson
 from kppo_async.scoring.replies import clip, quote
 
 RAMBLING = "<question>"
@@ -17,7 +18,7 @@ _FULL, _BRIEF = 6000, 400  # characters of a response or of evidence
 class Brief(NamedTuple):
     failures: str
     answers: str
-    """The right answers once more. Without them a small optimizer sides with the wrong response."""
+    """What each note must hold. Without it a small optimizer skips failures, or sides with the response."""
     shown: int
 
 
@@ -62,14 +63,23 @@ def failure_lists(templates: Templates, failures: Sequence[Outcome]) -> Iterator
     return (text for text, _ in _shortenings(templates, failures, ()))
 
 
+def _reminder(templates: Templates, lesson: Lesson, number: int, failure: Outcome) -> str:
+    if lesson.is_general:
+        feedback = failure.feedback and templates.fill(
+            "rule_feedback", feedback=_clip(failure.feedback, _BRIEF)
+        )
+        return templates.fill("rule", number=number, feedback=feedback).rstrip()
+    answer = failure.example.answer_text
+    return templates.fill("answers", number=number, answer=quote(answer)) * (len(answer) <= _QUOTABLE)
+
+
 def briefs(
-    templates: Templates, failures: Sequence[Outcome], analyses: Sequence[str] = ()
+    templates: Templates, lesson: Lesson, failures: Sequence[Outcome], analyses: Sequence[str] = ()
 ) -> Iterator[Brief]:
     """Like `failure_lists`, with any analysis after its failure. An analysed response is kept short."""
     for text, count in _shortenings(templates, failures, analyses):
         answers = (
-            templates.fill("answers", number=number, answer=quote(failure.example.answer_text))
+            _reminder(templates, lesson, number, failure)
             for number, failure in enumerate(failures[:count], 1)
-            if len(failure.example.answer_text) <= _QUOTABLE
         )
-        yield Brief(text, "\n".join(answers), count)
+        yield Brief(text, "\n".join(filter(None, answers)), count)

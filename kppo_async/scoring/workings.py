@@ -7,6 +7,7 @@ from kppo_async.scoring.claims import Claim, bare, sentences
 from kppo_async.scoring.quantities import quantities_in
 
 _EQUALS = re.compile("[=≈]")
+_EMPTY_TAGS = re.compile(r"<answer>\s*</answer>$")  # after a sum, they show that it was the last
 _SUM = re.compile(r"[\d%)] *[-−+*/×÷^] *[$€£(]*\d")
 _FIGURES = re.compile(r"(?:^ *|[^\W\d][:,]? )[$€£(]*\d[\d .,$€£%()+*/×÷^−-]*$")
 _NAME = re.compile(r"[^\d+*/×÷^]+")
@@ -17,8 +18,9 @@ _LONGEST_STEP = 200
 
 def result_of(claim: Claim) -> Claim:
     """Working such as "ROI = 6 / 8 = 0.75" claims its last result, if all that follows only repeats that."""
-    *steps, end = _EQUALS.split(claim.text)
-    if not (claim.is_marked and steps and end.strip()):
+    text = _EMPTY_TAGS.sub("", claim.text)
+    *steps, end = _EQUALS.split(text)
+    if not ((claim.is_marked or text != claim.text) and steps and end.strip()):
         return claim
     last = steps[-1].rpartition("\n")[2][-_LONGEST_STEP:]
     is_sum = _FIGURES.search(last) and _SUM.search(last)
@@ -27,8 +29,8 @@ def result_of(claim: Claim) -> Claim:
         return claim
     result, *after = map(bare, sentences(end))
     is_repeated = all(_values(each) == _values(result) for each in after)
-    is_sure = not (_HEDGES.intersection(words(claim.text)) or _DOUBT.search(claim.text))
-    return claim._replace(text=result) if is_repeated and is_sure else claim
+    is_sure = not (_HEDGES.intersection(words(text)) or _DOUBT.search(text))
+    return Claim(result, True) if is_repeated and is_sure else claim
 
 
 def _values(text: str) -> list[object]:

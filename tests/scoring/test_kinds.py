@@ -177,3 +177,8 @@ def test_no_kind_fails_on_noise_or_marks_it_right(reply):
 def test_a_sum_between_the_tags_claims_its_result(working, score):
     grade = Number().grade(Example("What is the ratio?", "18"), f"<answer>{working}</answer>")
     assert (grade and grade.score) == score
+
+
+@pytest.mark.parametrize(("ending", "read"), [(" <answer></answer>", 18), ("", None)])
+def test_a_sum_outside_the_tags_is_read_only_if_the_reply_is_known_to_end_on_it(ending, read):
+    assert Number().read(f"Ratio = 54 / 3 = 18.00{ending}") == read

@@ -14,6 +14,7 @@ from kppo_async.methods.pastes import pastes_of
 from kppo_async.scoring.claims import sentences
 from kppo_async.scoring.example import Example
 from kppo_async.scoring.kind import Lesson
+from kppo_async.scoring.quantities import quantities_in
 from kppo_async.scoring.replies import Block, blocks
 
 MAX_NOTE_CHARS = 1000
@@ -21,8 +22,10 @@ MAX_EDITS = 50  # of each kind, in one reply
 _TOPIC_DEPTH = 3
 _ECHO = "an echo of the template"
 _ENOUGH_SHARED, _MOST_INVENTED = 2, 4  # words of a sentence that are in its question, and that are not
+_CONSTANTS = {0, 1, 2, 100}
 _ATTRIBUTE = re.compile(r"""\b(topic|replaces|notes?)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s/]+))""")
 _EARLY_BRACKET = re.compile(r'(?<=<modification)> ?(?=(?:topic|replaces)="[^"<>]{0,200}">)')
+_UNCLOSED = re.compile(r"modification\b[^>]*>[^\n]+\.\s*")  # a whole sentence that ends the reply
 _MARKER = re.compile(r"^(?:(?:[-*+#>]+|\d{1,3}[.)]|\[\d{1,6}\]|Sentence:|Rule:)\s+)+")
 
 
@@ -30,18 +33,26 @@ def _stems(text: str) -> set[str]:
     return {word.removesuffix("s") for word in content_words(text)}
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return _MARKER.sub("", " ".join(text[: 4 * MAX_NOTE_CHARS].split()))
 
 
 def statements(reply: str) -> Iterator[Block]:
     """The new notes, in the tags that were asked for or in those that a small optimizer takes up instead."""
     reply = _EARLY_BRACKET.sub(" ", reply)
+    reply += "</modification>" * bool(_UNCLOSED.fullmatch(reply.rpartition("<")[2]))
     for tag in ("modification", "note"):
         if next(blocks(reply, tag), None):
             return blocks(reply, tag)
     lines = (line for block in blocks(reply, "notes") for line in block.text.splitlines())
     return (Block(line) for line in lines if line.strip() and not line.lstrip().startswith(("#", "<")))
+
+
+def _quotes_its_case(note: str, row: Example) -> bool:
+    """A small model gives such a note's result as its answer to other questions."""
+    said, asked = ({each.value for each in quantities_in(text)} for text in (note, row.question))
+    results = {each.value for each in quantities_in(row.answer_text)} - asked - _CONSTANTS
+    return bool(said & results and said & asked - _CONSTANTS)
 
 
 class Reading(NamedTuple):
@@ -67,7 +78,7 @@ def read_edits(
         path = (
             []
             if topic == lesson.topic or holds_any(topic, pastes)
-            else list(filter(None, map(_one_line, topic.split(" > "))))
+            else list(filter(None, map(one_line, topic.split(" > "))))
         )
         numbers = map(int, re.findall(r"\d{1,6}", " ".join(values.values())))
         return tuple(path[:_TOPIC_DEPTH]), tuple(notes[n - 1] for n in numbers if 0 < n <= len(notes))
@@ -81,11 +92,13 @@ def read_edits(
             return "an empty note"
         if lesson.needs_answer and not any(spaced(row.answer_text) in spaced(text) for row in failures):
             return "a note that names no expected answer"
+        if lesson.is_general and any(_quotes_its_case(text, row) for row in failures):
+            return "a note that works out its own row"
         return "a pasted question" if holds_any(text, pastes) else None
 
     found = Reading([], [])
     for block in islice(statements(reply), MAX_EDITS):
-        if reason := fault(text := _one_line(block.text)):
+        if reason := fault(text := one_line(block.text)):
             found.refused.append((reason, block.text))
             continue
         topic, named = read(block.attributes)
@@ -111,7 +124,7 @@ def read_edits(
 
 
 def first_sentence(reply: str) -> str:
-    text = _one_line(next(iter(sentences(reply)), ""))
+    text = one_line(next(iter(sentences(reply)), ""))
     return text[1:-1] if text[:1] == text[-1:] == '"' and text.count('"') == 2 else text
 
 

@@ -14,7 +14,7 @@ from kppo_async.knowledge.reasoning import visible
 from kppo_async.knowledge.recall import Worked
 from kppo_async.knowledge.tree import Node, render
 from kppo_async.methods.alerts import MOST_LOST, alerts_for
-from kppo_async.methods.edits.replies import read_edits, statements
+from kppo_async.methods.edits.replies import Reading, read_edits, statements
 from kppo_async.methods.failures import RAMBLING, briefs
 from kppo_async.methods.search import Search
 from kppo_async.methods.templating import Message
@@ -52,8 +52,8 @@ def _messages(
 ) -> Iterator[Message]:
     templates = search.templates
     revising = templates.fill("revising") + "\n" if notes.text else ""
-    for brief in briefs(templates, failures):
-        parts = lesson._asdict() | brief._asdict() | ({"answers": ""} if lesson.is_general else {})
+    for brief in briefs(templates, lesson, failures):
+        parts = lesson._asdict() | brief._asdict()
         yield templates.message("edits", notes=_numbered(notes), alerts=alerts, revising=revising, **parts)
 
 
@@ -98,19 +98,18 @@ class TagWriter:
     async def write(
         self, parent: Candidate, failures: Sequence[Outcome], step: int, place: int, sample: int, rank: Rank
     ) -> Revision:
-        search, rows = self._search, [failure.example for failure in failures]
-        alerts, lesson = await alerts_for(search, parent, step), search.task.kind.lesson
-        messages = _messages(search, lesson, parent.program.notes, failures, alerts.text)
-        reply = await search.ask(
-            "edits", step, (place, sample), messages, rank=rank, stop=RAMBLING, whole_until="</modification>"
+        search, alerts = self._search, await alerts_for(self._search, parent, step)
+        # Asked for several rules at once, a small optimizer writes one and stops.
+        shares = [[each] for each in failures] if search.task.kind.lesson.is_general else [failures]
+        asked = await search.together(
+            self._ask(parent, share, "" if at else alerts.text, step, (place, sample, *[at] * bool(at)), rank)
+            for at, share in enumerate(shares)
         )
-        if reply is None:
+        if not (answered := list(filter(None, asked))):
             return Revision()
-        notes = parent.program.notes.tree.notes()
-        is_echo = partial(search.templates.is_echo, "edits", sample=lesson.sample)
-        edits, refused = await search.compute(
-            partial(read_edits, reply, notes, rows, step, lesson, is_echo), (row.question for row in rows)
-        )
+        reply = "\n".join(text for text, _ in answered)
+        edits = [edit for _, reading in answered for edit in reading.edits]
+        refused = [part for _, reading in answered for part in reading.refused]
         if wiped := _wiped(parent.program.notes.tree, edits, MOST_LOST + alerts.share_to_cut):
             kept = (edit for edit in edits if not isinstance(edit, Remove))
             edits = [edit._replace(replaces=()) if _is_merge(edit) else edit for edit in kept]
@@ -121,3 +120,24 @@ class TagWriter:
         for reason, text in refused:
             search.drop(step, reason, text, whole=False)
         return Revision(edits, reply=reply)
+
+    async def _ask(
+        self,
+        parent: Candidate,
+        failures: Sequence[Outcome],
+        alerts: str,
+        step: int,
+        sample: object,
+        rank: Rank,
+    ) -> tuple[str, Reading] | None:
+        search, rows = self._search, [failure.example for failure in failures]
+        lesson, notes = search.task.kind.lesson, parent.program.notes
+        messages = _messages(search, lesson, notes, failures, alerts)
+        reply = await search.ask(
+            "edits", step, sample, messages, rank=rank, stop=RAMBLING, whole_until="</modification>"
+        )
+        if reply is None:
+            return None
+        is_echo = partial(search.templates.is_echo, "edits", sample=lesson.sample)
+        read = partial(read_edits, reply, notes.tree.notes(), rows, step, lesson, is_echo)
+        return reply, await search.compute(read, (row.question for row in rows))

@@ -29,7 +29,7 @@ async def gradient(
     templates, lesson = search.templates, search.task.kind.lesson
     messages = (
         templates.message("gradient", prompt=search.show(parent), **brief._asdict(), **lesson._asdict())
-        for brief in briefs(templates, failures)
+        for brief in briefs(templates, lesson, failures)
     )
     reply = await search.ask("gradient", step, sample, messages, stop=RAMBLING, whole_until="</modification>")
     if reply is None:
@@ -66,7 +66,7 @@ async def rewrite(
             pruning=pruning,
             facts="\n".join(f"- {each.modification}" for each in quoted[: brief.shown] if each),
         )
-        for brief in briefs(templates, failures, shown)
+        for brief in briefs(templates, search.task.kind.lesson, failures, shown)
     )
     if (
         reply := await search.ask("rewrite", step, sample, messages, repeats=parent.program.notes.text)

@@ -21,6 +21,14 @@ _ASKING = Asking("End your reply with the number alone, between <answer> tags.",
 _WORKED = "####"  # divides a worked solution from its result
 _CODE = re.compile(r"0\d|\d+[A-Za-z]$|\d+[eE]\d|\+\d|\d+ \d")
 _NOT_ONE_NUMBER = re.compile(r"(?:[\d\s.,$()]|\b(?:to|or)\b|[-–+*/^×<>≤≥])+")
+_ROUGHLY = Fraction(1, 5)  # a rate of 3.4% is 0.03 to two decimals
+_FORMS = {
+    Fraction(1, 100): "as a decimal fraction, not as a percentage",
+    Fraction(100): "as a percentage, not as a decimal fraction",
+    Fraction(10**3): "in full, not in thousands",
+    Fraction(10**6): "in full, not in millions",
+    Fraction(10**9): "in full, not in billions",
+}
 
 
 def _result(answer: str) -> str:
@@ -43,10 +51,9 @@ def _are_codes(answers: set[str], rows: Sequence[Example]) -> bool:
 class Number(Kind):
     name = "number"
     lesson = Lesson(
-        "It names its subject, states the general rule or formula, and says what form the expected answer "
-        "has, such as a percentage, a decimal fraction or whole units. It has no number of the question.",
+        "It names its subject and writes out the whole formula or rule, with no number of the question.",
         "Geometry",
-        "The slope of a road is rise / run, given as a decimal fraction and not as a percentage.",
+        "The area of a trapezium = (short side + long side) / 2 × height.",
         is_general=True,
     )
     tolerance: float = 0.0
@@ -90,12 +97,10 @@ class Number(Kind):
         wanted = list(filter(None, map(quantity, row.accepted)))
         if given := stated(claim, lambda core: quantity(_result(core))):
             verdicts = [self._verdict(given, each, row.question) for each in wanted]
-            is_open = None in verdicts and not any(verdicts)
-            return (
-                None
-                if is_open
-                else Grade(float(any(verdicts)), claim.text if claim.is_marked else _show(given))
-            )
+            if None in verdicts and not any(verdicts):
+                return None
+            feedback = "" if any(verdicts) or not wanted else _slip_of_scale(given, wanted[0])
+            return Grade(float(any(verdicts)), claim.text if claim.is_marked else _show(given), feedback)
         if any(restates(claim.text, answer, row.question) for answer in row.accepted):
             return Grade(1.0, row.answer)
         if not bare(claim.text) or _NOT_ONE_NUMBER.fullmatch(bare(claim.text)):
@@ -132,6 +137,14 @@ class Number(Kind):
 
     def gold(self, row: Example) -> str:
         return tagged(row.answer)
+
+
+def _slip_of_scale(given: Quantity, right: Quantity) -> str:
+    """A small optimizer cannot tell from the two numbers that only the form was wrong."""
+    for times, form in _FORMS.items():
+        if right.value and abs(given.value * times - right.value) <= _ROUGHLY * abs(right.value):
+            return f"The result must be given {form}."
+    return ""
 
 
 def _units_beside_numbers(question: str) -> set[str]:
