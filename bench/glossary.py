@@ -12,7 +12,15 @@ from kppo_async import Model, Reply, Request, Settings, Sizes, load_task, open_m
 from kppo_async.report.verdict import verdict
 
 _ROW = re.compile(r"Use formula (.+?) to answer.*?Formula:(.+?)Question:(.+?)(?:Answer:)?$", re.DOTALL)
-_INSTRUCTION = "Work it out in one line. Then give the number, to two decimals, between <answer> tags."
+_INSTRUCTION = (
+    "Show the working in two or three short lines of plain text. "
+    "End with the number alone, to two decimals, between <answer> tags."
+)
+_NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
+# One prompt, one proposal a step and few recalled rows suit a model on a CPU.
+_SETTINGS = Settings(
+    window=5, samples=1, beam_width=1, edit_style="tags", recall_tokens=170, task_max_tokens=192
+)
 
 
 def prepare(source: Path, folder: Path) -> Path:
@@ -48,16 +56,13 @@ class _Remembering:
 
 async def compare(args: argparse.Namespace, glossary: Path) -> None:
     task = load_task(args.out / "formula", sizes=Sizes(None, args.validation_size, args.test_size))
-    # One prompt, one proposal a step and few recalled rows suit a model on a CPU.
-    settings = Settings(steps=args.steps, batch_size=12, window=12, samples=1, beam_width=1, lookahead=0)
-    settings = replace(settings, edit_style="tags", recall_tokens=130, task_max_tokens=160)
-    async with open_model(args.model, url=args.url) as opened:
+    async with open_model(args.model, url=args.url, options=_NO_THINKING) as opened:
         model = _Remembering(opened.backend)
         for name, sources in (("with", [glossary]), ("without", [])):
             result = await optimize(
                 task,
                 task_model=model,
-                settings=settings,
+                settings=replace(_SETTINGS, steps=args.steps),
                 instruction=_INSTRUCTION,
                 sources=sources,
                 out=args.out / name,
@@ -71,10 +76,10 @@ def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench glossary", description=__doc__)
     parser.add_argument("folder", type=Path, help="the formula set's train.jsonl and test.jsonl")
     parser.add_argument("--url", help="a running server; without it, the model runs in process")
-    parser.add_argument("--model", default="ibm-granite/granite-3.3-2b-instruct", help="it plays both roles")
-    parser.add_argument("--steps", type=int, default=2)
-    parser.add_argument("--validation-size", type=int, default=16)
-    parser.add_argument("--test-size", type=int, default=50)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM3-3B", help="it plays both roles")
+    parser.add_argument("--steps", type=int, default=6)
+    parser.add_argument("--validation-size", type=int, default=32)
+    parser.add_argument("--test-size", type=int, default=100)
     parser.add_argument("--out", type=Path, default=Path("bench-results/glossary"), help="runs resume there")
     args = parser.parse_args(argv)
     asyncio.run(compare(args, prepare(args.folder, args.out / "formula")))

@@ -42,6 +42,10 @@ class Passage(NamedTuple):
     """The file, and the headings above the passage."""
     text: str
 
+    @property
+    def heading(self) -> str:
+        return self.place.partition(" > ")[2]
+
 
 @dataclass(frozen=True, slots=True)
 class Start:

@@ -19,13 +19,15 @@ _PIN = re.compile(r"^\[pin(?:ned)?\]\s*", re.IGNORECASE)
 _CORRECTION = 0.4  # the likeness from which a new line is taken to correct one that is gone
 
 
-def _in_use(program: Program) -> Notes:
+def in_use(program: Program) -> Notes:
     """Recall may use notes that lost as a plain prompt."""
-    tree, recalled = program.notes.tree, program.recall.notes if program.recall else {}
+    if not (recall := program.recall):
+        return program.notes
+    tree = program.notes.tree
     known = {note.text for note in tree.notes()}
     more = [
-        Put(text, origin=Origin(0, row))
-        for row, texts in recalled.items()
+        Put(text, origin=Origin(0, row, cites=recall.cites.get(text, "")))
+        for row, texts in recall.notes.items()
         for text in texts
         if text not in known
     ]
@@ -34,12 +36,12 @@ def _in_use(program: Program) -> Notes:
 
 def as_text(program: Program) -> str:
     pinned = Node(children=tuple(Node(f"[pinned] {text}") for text in program.pinned))
-    return "\n\n".join(filter(None, (_HEADER, render(pinned), _in_use(program).text))) + "\n"
+    return "\n\n".join(filter(None, (_HEADER, render(pinned), in_use(program).text))) + "\n"
 
 
 def corrected(program: Program, text: str | None) -> Program:
     """The plain program with the notes of the text, or of its own if there is none. All are of step 0."""
-    notes = _in_use(program)
+    notes = in_use(program)
     is_edited = text is not None and text.split() != as_text(program).split()
     tree = parse(_COMMENT.sub("", text or "")) if is_edited else notes.tree
     pinned = [_PIN.sub("", note.text) for note in tree.notes() if _PIN.match(note.text)]

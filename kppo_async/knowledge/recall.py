@@ -64,6 +64,8 @@ class Recall:
     """By the question of the row that brought them."""
     has_labels: bool = False
     """Then the nearest rows vote on the label, and the rows of the likeliest one are shown first."""
+    cites: Mapping[str, str] = field(default_factory=dict)
+    """By a note's text, the file and heading that it rests on."""
 
     def near(self, question: str, *, is_scored: bool = False) -> list[int]:
         """Positions among the rows. A row that is being scored never recalls its own answer."""

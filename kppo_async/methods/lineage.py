@@ -16,7 +16,7 @@ from kppo_async.result import Change, Note, Source
 from kppo_async.scoring.example import Example
 
 _SAME_NOTE = 0.6
-_RESTS_ON = 0.5
+RESTS_ON = 0.5
 
 
 def likeliest_source(note: str, failures: Sequence[Example]) -> Example:
@@ -70,17 +70,21 @@ def _identities(candidate: Candidate) -> dict[str, Node]:
     return known
 
 
+def share_in(passage: Passage, note: str, row: str = "") -> float:
+    """Of the note's words. What its row says needs no document."""
+    said = content_words(note) - content_words(row)
+    return len(said & content_words(f"{passage.heading} {passage.text}")) / (len(said) or 1)
+
+
 def cited(program: Program, passages: Mapping[str, Sequence[Passage]]) -> Program:
     """Of the passages shown with its row, a note cites the one that has the most of its words."""
 
     def citing(note: Node) -> Node:
-        origin, said = note.origin, content_words(note.text)
-        if not (origin and origin.step and origin.by == "optimizer"):
+        if not ((origin := note.origin) and origin.step and origin.by == "optimizer"):
             return note
-        said -= content_words(origin.row)  # what the row says needs no document
         shown = passages.get(origin.row, ())
-        shares = [len(said & content_words(each.text)) / (len(said) or 1) for each in shown]
-        if max(shares, default=0) < _RESTS_ON:
+        shares = [share_in(each, note.text, origin.row) for each in shown]
+        if max(shares, default=0) < RESTS_ON:
             return note
         return replace(note, origin=replace(origin, cites=shown[shares.index(max(shares))].place))
 

@@ -29,6 +29,7 @@ class SavedRecall(msgspec.Struct, frozen=True):
     has_labels: bool = False
     postings: Postings | None = None
     """Left out for so few rows that they are indexed in a moment."""
+    cites: dict[str, str] = msgspec.field(default_factory=dict)
 
     @classmethod
     def of(cls, recall: Recall) -> Self:
@@ -37,8 +38,9 @@ class SavedRecall(msgspec.Struct, frozen=True):
         index: Literal["embeddings", "words"] = "words" if vectors is None else "embeddings"
         packed = b"" if vectors is None else vectors.astype("<f2").tobytes()
         postings = recall.index.postings if len(recall.rows) > _FEW_ROWS else None
+        rows, cites = list(recall.rows), dict(recall.cites)
         return cls(
-            recall.system, recall.tokens, index, notes, list(recall.rows), packed, recall.has_labels, postings
+            recall.system, recall.tokens, index, notes, rows, packed, recall.has_labels, postings, cites
         )
 
     def recall(self) -> Recall:
@@ -53,7 +55,7 @@ class SavedRecall(msgspec.Struct, frozen=True):
         if self.index == "embeddings":
             vectors = np.frombuffer(self.vectors, "<f2").reshape(len(self.rows), -1).astype(np.float32)
             index = EmbeddingIndex(vectors, words, [row.assistant for row in self.rows] * self.has_labels)
-        return Recall(self.system, self.rows, index, self.tokens, self.notes, self.has_labels)
+        return Recall(self.system, self.rows, index, self.tokens, self.notes, self.has_labels, self.cites)
 
 
 class SavedProgram(msgspec.Struct, frozen=True):

@@ -92,6 +92,7 @@ def with_nearest_notes(recalling: Program, learned: Program) -> Program:
     assert recalling.recall
     indexed = {row.user for row in recalling.recall.rows}
     notes: dict[str, list[str]] = {}
+    cites: dict[str, str] = {}
 
     def unless_recalled(note: Node) -> Node | None:
         if note.origin and note.origin.is_quoted_row:  # recall has nearer rows
@@ -99,7 +100,11 @@ def with_nearest_notes(recalling: Program, learned: Program) -> Program:
         if not (note.origin and note.origin.row in indexed):
             return note
         notes.setdefault(note.origin.row, []).append(note.text)
+        if note.origin.cites:
+            cites[note.text] = note.origin.cites
         return None
 
     shared = replace(learned, notes=Notes.of(learned.notes.tree.with_notes(unless_recalled)), examples=())
-    return replace(recalling, recall=replace(recalling.recall, system=shared.prompt, notes=notes))
+    return replace(
+        recalling, recall=replace(recalling.recall, system=shared.prompt, notes=notes, cites=cites)
+    )

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from kppo_async.engine.background import off_loop
-from kppo_async.engine.candidate import Candidate
+from kppo_async.engine.candidate import Candidate, distinct
 from kppo_async.engine.limiter import SOON
 from kppo_async.engine.tempo import work_in
 from kppo_async.events import Event, Notice, Scoring
@@ -236,9 +236,14 @@ class Standings:
         )
         await self._keep_leader(is_final=True)
         if self._recalling and (learned := self.choose().learned):
-            program = with_nearest_notes(self._recalling[0].program, lineage.traced(learned))
-            self._recalling.append(Candidate(search.evaluator.prompt(program)))
-            await search.score_each(self._recalling[1:], rows, "validation")
+            # Notes on the documents can help where they apply, even if all together they did not.
+            checked = self._checked.values() if search.task.passages else ()
+            starts = [each for each in checked if each.parent is search.first and not each.step]
+            for each in distinct([*starts, learned]):
+                noted = lineage.cited(lineage.traced(each), search.task.passages)
+                program = with_nearest_notes(self._recalling[0].program, noted)
+                self._recalling.append(Candidate(search.evaluator.prompt(program)))
+                await search.score_each(self._recalling[-1:], rows, "validation")
 
     async def score_on_test(self) -> None:
         search, choice = self.search, self.choose()

@@ -9,6 +9,7 @@ from kppo_async.engine.caller import Caller
 from kppo_async.engine.candidate import Candidate
 from kppo_async.engine.grader import Outcome
 from kppo_async.engine.ranking import learning_gain
+from kppo_async.knowledge.notes_file import in_use
 from kppo_async.knowledge.program import Program
 from kppo_async.methods import lineage
 from kppo_async.result import (
@@ -41,6 +42,7 @@ def summarize(standings: Standings, budget: Budget, stop_reason: StopReason) -> 
     initial, final, learned = (standings.score(each, task.test) for each in contenders)
     learned_program = lineage.cited(lineage.traced(choice.learned), task.passages) if choice.learned else None
     noted = learned_program or (first.program if task.start else None)
+    noted = noted and replace(noted, notes=in_use(replace(noted, recall=program.recall)))
     commonest, shipped = commonest_row(task.train), recalled if program.recall else pairs
     result = Result(
         format=FORMAT,

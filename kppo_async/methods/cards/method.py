@@ -20,7 +20,7 @@ async def _cards(search: Search) -> Cards:
 
 
 async def _run(search: Search) -> None:
-    await edit_ahead(search, PlainWriter(search, await _cards(search)))
+    await edit_ahead(search, PlainWriter(search, await _cards(search)), search.first)
 
 
 async def _settle(search: Search) -> Settings:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from kppo_async.data.task import Task
 from kppo_async.engine.candidate import Candidate
 from kppo_async.engine.grader import Outcome
-from kppo_async.events import Scoring
 from kppo_async.knowledge.compare import holds_any, likeness
 from kppo_async.knowledge.edits import Put
 from kppo_async.knowledge.tree import Origin
 from kppo_async.knowledge.words import spaced
-from kppo_async.methods.edits.loop import revised
+from kppo_async.methods.edits.loop import is_better_start, revised, with_notes
+from kppo_async.methods.edits.passages import start_from_passages
 from kppo_async.methods.edits.replies import first_sentence
 from kppo_async.methods.edits.tag_writer import Revision
 from kppo_async.methods.edits.typical import TYPICAL_TOKENS, typical_rows
@@ -102,14 +102,14 @@ async def _add_notes(search: Search, lead: Candidate, by_part: dict[str, list[Ex
         notes = await search.together(
             teacher.proven_note(lead, each, groups.pop(each), step) for each in largest
         )
-        lead = await _with_notes(search, lead, list(filter(None, notes)), step)
+        lead = await with_notes(search, lead, list(filter(None, notes)), step)
         await search.record(step, [lead], accuracy)
     return lead
 
 
 async def _start(search: Search, by_part: dict[str, list[Example]]) -> Candidate:
     """The first prompt with typical rows, if validation prefers that. Without recall, no row is stored."""
-    first, start, settings = search.first, search.task.start, search.settings
+    first, start, settings = await start_from_passages(search), search.task.start, search.settings
     if not settings.recall:
         return first
     if start and _quoted_rows(first):
@@ -118,26 +118,8 @@ async def _start(search: Search, by_part: dict[str, list[Example]]) -> Candidate
     chars = TYPICAL_TOKENS * _CHARS_A_TOKEN
     if cap := settings.max_prompt_tokens:
         chars = min(chars, int(cap * _FEWEST_CHARS_A_TOKEN) - len(first.program.prompt))
-    typical = await _with_notes(search, first, await search.compute(partial(typical_rows, by_part, chars)), 0)
-    if typical is first:
-        return first
-    search.caller.emit(Scoring("validation"))
-    await search.score_each([typical], search.task.validation, "validation")
-    if not await search.check(typical, 0):
-        return first
-    search.finalists = [typical]
-    return typical
-
-
-async def _with_notes(search: Search, parent: Candidate, notes: Sequence[Put], step: int) -> Candidate:
-    """With as many of the notes as keep the limit on length."""
-    while notes and (
-        program := await search.compute(partial(revised, parent.program, Revision(notes), search.settings))
-    ):
-        if await search.keeps_limit(program, step):
-            return Candidate(search.evaluator.prompt(program), parent, step)
-        notes = notes[: len(notes) // 2]
-    return parent
+    typical = await with_notes(search, first, await search.compute(partial(typical_rows, by_part, chars)), 0)
+    return typical if typical is not first and await is_better_start(search, typical) else first
 
 
 class _Teacher:

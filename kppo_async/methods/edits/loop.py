@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Sequence
 from copy import replace
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from kppo_async.engine.background import shared
@@ -11,6 +12,7 @@ from kppo_async.engine.candidate import Candidate, distinct
 from kppo_async.engine.grader import Outcome
 from kppo_async.engine.limiter import NOW, SOON, Rank
 from kppo_async.engine.race import Entry
+from kppo_async.events import Scoring
 from kppo_async.knowledge.edits import Put, apply_edits, regroup
 from kppo_async.knowledge.notes import Notes
 from kppo_async.knowledge.program import Program
@@ -41,6 +43,26 @@ def revised(program: Program, revision: Revision, settings: Settings) -> Program
     if settings.prune:
         tree = regroup(tree, settings.max_children, settings.max_imbalance)
     return replace(program, notes=Notes.of(tree), examples=examples)
+
+
+async def with_notes(search: Search, parent: Candidate, notes: Sequence[Put], step: int) -> Candidate:
+    """With as many of the notes as keep the limit on length."""
+    while notes and (
+        program := await search.compute(partial(revised, parent.program, Revision(notes), search.settings))
+    ):
+        if await search.keeps_limit(program, step):
+            return Candidate(search.evaluator.prompt(program), parent, step)
+        notes = notes[: len(notes) // 2]
+    return parent
+
+
+async def is_better_start(search: Search, candidate: Candidate) -> bool:
+    """Whether it leads on validation before the first step. If so, a run that stops now returns it."""
+    search.caller.emit(Scoring("validation"))
+    await search.score_each([candidate], search.task.validation, "validation")
+    if is_best := await search.check(candidate, 0):
+        search.finalists = [candidate]
+    return is_best
 
 
 async def _try_edits(
@@ -109,9 +131,9 @@ async def _next_beam(search: Search, beam: list[Candidate], trial: _Trial) -> li
     return distinct([*filter(None, carried), *beam])[: search.settings.beam_width]
 
 
-async def edit_ahead(search: Search, writer: Writer) -> None:
+async def edit_ahead(search: Search, writer: Writer, start: Candidate) -> None:
     """Which beam a step begins with depends on its number alone, never on which reply came first."""
-    beam, trials = [search.first], deque[asyncio.Task[_Trial]]()
+    beam, trials = [start], deque[asyncio.Task[_Trial]]()
     try:
         for step in range(1, search.steps + 1):
             for ahead in range(step + len(trials), min(step + search.settings.lookahead, search.steps) + 1):

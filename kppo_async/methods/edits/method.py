@@ -6,6 +6,7 @@ from typing import Any
 from kppo_async.data.task import Task
 from kppo_async.methods.edits.groups import learn_from_groups, suits_groups
 from kppo_async.methods.edits.loop import edit_ahead
+from kppo_async.methods.edits.passages import NOTE_TOKENS, leaned_on, start_from_passages
 from kppo_async.methods.edits.tag_writer import TagWriter, can_write_tags
 from kppo_async.methods.edits.typical import TYPICAL_TOKENS
 from kppo_async.methods.kppo.loop import beam_work
@@ -45,15 +46,27 @@ async def _run(search: Search) -> None:
     if search.settings.edit_style == "groups":
         await learn_from_groups(search)
     else:
-        await edit_ahead(search, TagWriter(search))
+        await edit_ahead(search, TagWriter(search), await start_from_passages(search))
 
 
 def _forecast(task: Task, settings: Settings) -> Work:
+    """What reading the documents takes is spread over the steps."""
+    work, passages, steps = _step_work(task, settings), len(leaned_on(task)), settings.steps or 1
+    return work._replace(
+        task_calls=work.task_calls + bool(passages) * 2 * len(task.validation) / steps,
+        optimizer_calls=work.optimizer_calls + passages / steps,
+        learned_tokens=work.learned_tokens + NOTE_TOKENS * passages,
+    )
+
+
+def _step_work(task: Task, settings: Settings) -> Work:
     if grouped := for_groups(task, settings):
         rows = grouped.batch_size + _CALLS_FOR_A_NOTE * grouped.samples
         return Work(rows, grouped.samples, 3, 50, learned_tokens=TYPICAL_TOKENS * bool(settings.recall) + 300)
     work = beam_work(task, settings)
     ahead = settings.beam_width * settings.batch_size * bool(settings.lookahead)
+    if task.kind.lesson.is_general:
+        work = work._replace(optimizer_calls=work.optimizer_calls * work.failures_read, failures_read=1)
     return work._replace(
         task_calls=work.task_calls + ahead,
         tokens_written=100 * work.failures_read,
