@@ -14,6 +14,7 @@ from kppo_async.errors import DataError
 from kppo_async.knowledge.program import Asking
 from kppo_async.scoring.claims import Numeral, claim_of, parse_json
 from kppo_async.scoring.example import Example
+from kppo_async.scoring.field_order import in_order, usual_order
 from kppo_async.scoring.kind import (
     UNREADABLE,
     Grade,
@@ -63,7 +64,7 @@ def _schema(values: Sequence[Any], depth: int = 0) -> dict[str, Any]:
         raise DataError(f"its answers have {len(fields):,} field names, and the limit is {MAX_FIELDS}")
     return {
         "type": "object",
-        "properties": {name: _schema(each, depth + 1) for name, each in fields.items()},
+        "properties": {name: _schema(fields[name], depth + 1) for name in usual_order(values)},
         "required": [name for name, each in fields.items() if len(each) == len(values)],
         "additionalProperties": False,
     }
@@ -147,6 +148,12 @@ class JsonObject(Kind):
 
     def describe(self) -> str:
         return f"JSON objects over {len(self._parsed['properties']):,} fields"
+
+    def tidy(self, row: Example) -> Example:
+        """Rows are shown as examples, so they must have the order that the schema forces on a reply."""
+        given = parse_json(row.answer)
+        ordered = json_text(in_order(given, self._parsed))
+        return row if ordered == json_text(given) else replace(row, answer=ordered)
 
     def styled(self, style: Style) -> Kind:
         return replace(self, style=style)
