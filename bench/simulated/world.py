@@ -5,6 +5,7 @@ import re
 from zlib import crc32
 
 from kppo_async.request import Request
+from kppo_async.scoring.replies import first_block
 
 from .baseline_replies import baseline_reply
 from .facts import QUESTION, Facts, pad, topic_of
@@ -22,6 +23,8 @@ class World(Facts):
         if "<analysis>" in whole:
             new = re.findall(r"<modification>(The compound .*?)</modification>", whole)
             return f"<prompt>\n{self.rewritten(whole, new)}\n</prompt>"
+        if request.user.startswith("<evidence>"):  # a passage to restate, below its heading
+            return first_block(request.user, "evidence").rpartition("\n\n")[2]
         failed = [subject for subject, _ in QUESTION.findall(request.user)]
         examination, gap = self.part_tokens
         stretch = rng.lognormvariate(0, 0.2)

@@ -22,7 +22,7 @@ def result_of(claim: Claim) -> Claim:
     *steps, end = _EQUALS.split(text)
     if not ((claim.is_marked or text != claim.text) and steps and end.strip()):
         return claim
-    last = steps[-1].rpartition("\n")[2][-_LONGEST_STEP:]
+    last = steps[-1].rstrip().rpartition("\n")[2][-_LONGEST_STEP:]
     is_sum = _FIGURES.search(last) and _SUM.search(last)
     names_a_sum = _NAME.fullmatch(last) and f"{last.strip()} =" in "=".join(steps[:-1]) + "="
     if not (is_sum or (names_a_sum and _SUM.search("=".join(steps)))):

@@ -161,6 +161,7 @@ def test_no_kind_fails_on_noise_or_marks_it_right(reply):
         ("18 - 3 = 15", 0),
         ("It is calculated as Price / Earnings. Here, it's $54 / $3 = 18.00.", 1),
         ("Ratio = Price / Earnings\nRatio = $54 / $3\nRatio = 18\n\nTherefore, the ratio is 18.00.", 1),
+        ("Ratio = 54 / 3\n= 18", 1),
         ("Ratio = 54.01 / 3 ≈ 18", 1),
         ("3 * 6 = 18\n18 + 2 = 20\nThe total is 20.", 0),
         ("3 * 6 = 18. The total is 20.", None),

@@ -6,7 +6,7 @@ from typing import Any
 from kppo_async.data.task import Task
 from kppo_async.methods.edits.groups import learn_from_groups, suits_groups
 from kppo_async.methods.edits.loop import edit_ahead
-from kppo_async.methods.edits.passages import NOTE_TOKENS, leaned_on, start_from_passages
+from kppo_async.methods.edits.passages import USUAL_NOTE_TOKENS, leaned_on, start_from_passages
 from kppo_async.methods.edits.tag_writer import TagWriter, can_write_tags
 from kppo_async.methods.edits.typical import TYPICAL_TOKENS
 from kppo_async.methods.kppo.loop import beam_work
@@ -55,7 +55,7 @@ def _forecast(task: Task, settings: Settings) -> Work:
     return work._replace(
         task_calls=work.task_calls + bool(passages) * 2 * len(task.validation) / steps,
         optimizer_calls=work.optimizer_calls + passages / steps,
-        learned_tokens=work.learned_tokens + NOTE_TOKENS * passages,
+        learned_tokens=work.learned_tokens + USUAL_NOTE_TOKENS * passages,
     )
 
 

@@ -16,7 +16,7 @@ from kppo_async.scoring.claims import sentences
 from kppo_async.scoring.replies import quote
 
 _MOST_PASSAGES = 100
-_LONGEST_NOTE, NOTE_TOKENS = 200, 50  # the second is usual
+USUAL_NOTE_TOKENS, _MOST_NOTE_TOKENS = 50, 200
 _ROWS_COMPARED, _COMPARED_CHARS = 100, 2000
 _TOPIC = ("From the documents",)
 
@@ -24,7 +24,7 @@ _TOPIC = ("From the documents",)
 def leaned_on(task: Task) -> dict[Passage, str]:
     """The passages that match the most rows best, each with the row that is most like it.
 
-    An update that has such notes already reads only for its new rows, so a deleted note stays deleted.
+    An update that has such notes already reads only for its new rows, as a person may have deleted some.
     """
     earlier = task.start.program.notes.tree.notes() if task.start else []
     cited = {note.origin.cites for note in earlier if note.origin and note.origin.cites}
@@ -57,7 +57,7 @@ async def start_from_passages(search: Search) -> Candidate:
 async def _note(search: Search, passage: Passage, row: str) -> Put | None:
     message = search.templates.message("passage", heading=quote(passage.heading), passage=quote(passage.text))
     reply = await search.ask(
-        "edits", 0, passage, [message], temperature=0.0, max_tokens=_LONGEST_NOTE, whole_until=". "
+        "edits", 0, passage, [message], temperature=0.0, max_tokens=_MOST_NOTE_TOKENS, whole_until=". "
     )
     if reply is None:
         return None
