@@ -33,7 +33,7 @@ def with_documents(task: Task, sources: Iterable[str | Path]) -> Task:
     passages = [passage for file, name in files.items() for passage in _passages(name, read_text(file))]
     if not passages:
         raise DataError(f"There is no text in {', '.join(files.values())}.")
-    index = WordIndex.of([f"{each.heading} {each.text}" for each in passages])
+    index = WordIndex.of([each.with_heading for each in passages])
     nearest = {row.text: tuple(passages[at] for at in _best_matches(index, row)) for row in task.train}
 
     @cache  # many rows share one text

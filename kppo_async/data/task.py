@@ -46,6 +46,10 @@ class Passage(NamedTuple):
     def heading(self) -> str:
         return self.place.partition(" > ")[2]
 
+    @property
+    def with_heading(self) -> str:
+        return f"{self.heading} {self.text}"
+
 
 @dataclass(frozen=True, slots=True)
 class Start:

@@ -73,7 +73,7 @@ def _identities(candidate: Candidate) -> dict[str, Node]:
 def share_in(passage: Passage, note: str, row: str = "") -> float:
     """Of the note's words. What its row says needs no document."""
     said = content_words(note) - content_words(row)
-    return len(said & content_words(f"{passage.heading} {passage.text}")) / (len(said) or 1)
+    return len(said & content_words(passage.with_heading)) / (len(said) or 1)
 
 
 def cited(program: Program, passages: Mapping[str, Sequence[Passage]]) -> Program:

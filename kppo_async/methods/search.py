@@ -10,7 +10,7 @@ from typing import Any, TypedDict, Unpack
 from kppo_async.data.task import Task
 from kppo_async.engine.accountant import Purpose
 from kppo_async.engine.caller import Caller, digest, estimate_tokens
-from kppo_async.engine.candidate import Candidate
+from kppo_async.engine.candidate import Candidate, distinct
 from kppo_async.engine.evaluator import Evaluator
 from kppo_async.engine.grader import OVERFLOW, Outcome
 from kppo_async.engine.limiter import NOW, Rank, Ticket
@@ -321,10 +321,10 @@ class Search:
         self.is_validated = True
 
     async def score_each(self, candidates: Iterable[Candidate], rows: Sequence[Example], stage: str) -> None:
-        distinct = {each.prompt.key: each for each in candidates}.values()
-        self.evaluator.begin_phase([each.prompt for each in distinct], rows)
+        scored = distinct(candidates)
+        self.evaluator.begin_phase([each.prompt for each in scored], rows)
         self.caller.report()
-        await self.together(self.score(each, rows, stage, len(self.history)) for each in distinct)
+        await self.together(self.score(each, rows, stage, len(self.history)) for each in scored)
         self.evaluator.begin_phase()
 
     def _tell_if_stuck(self, step: int) -> None:

@@ -11,7 +11,7 @@ from kppo_async.knowledge.compare import holds_any, likeness
 from kppo_async.knowledge.edits import Put
 from kppo_async.knowledge.tree import Origin
 from kppo_async.knowledge.words import spaced
-from kppo_async.methods.edits.loop import is_better_start, revised, with_notes
+from kppo_async.methods.edits.loop import better_start, revised, with_notes
 from kppo_async.methods.edits.passages import start_from_passages
 from kppo_async.methods.edits.replies import first_sentence
 from kppo_async.methods.edits.tag_writer import Revision
@@ -118,8 +118,7 @@ async def _start(search: Search, by_part: dict[str, list[Example]]) -> Candidate
     chars = TYPICAL_TOKENS * _CHARS_A_TOKEN
     if cap := settings.max_prompt_tokens:
         chars = min(chars, int(cap * _FEWEST_CHARS_A_TOKEN) - len(first.program.prompt))
-    typical = await with_notes(search, first, await search.compute(partial(typical_rows, by_part, chars)), 0)
-    return typical if typical is not first and await is_better_start(search, typical) else first
+    return await better_start(search, first, await search.compute(partial(typical_rows, by_part, chars)))
 
 
 class _Teacher:

@@ -56,13 +56,16 @@ async def with_notes(search: Search, parent: Candidate, notes: Sequence[Put], st
     return parent
 
 
-async def is_better_start(search: Search, candidate: Candidate) -> bool:
-    """Whether it leads on validation before the first step. If so, a run that stops now returns it."""
+async def better_start(search: Search, start: Candidate, notes: Sequence[Put]) -> Candidate:
+    """The start with the notes, if that leads on validation. A run that stops now then returns it."""
+    if (noted := await with_notes(search, start, notes, 0)) is start:
+        return start
     search.caller.emit(Scoring("validation"))
-    await search.score_each([candidate], search.task.validation, "validation")
-    if is_best := await search.check(candidate, 0):
-        search.finalists = [candidate]
-    return is_best
+    await search.score_each([noted], search.task.validation, "validation")
+    if not await search.check(noted, 0):
+        return start
+    search.finalists = [noted]
+    return noted
 
 
 async def _try_edits(

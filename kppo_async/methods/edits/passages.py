@@ -8,7 +8,7 @@ from kppo_async.engine.candidate import Candidate
 from kppo_async.knowledge.compare import likeness
 from kppo_async.knowledge.edits import Put
 from kppo_async.knowledge.tree import Origin
-from kppo_async.methods.edits.loop import is_better_start, with_notes
+from kppo_async.methods.edits.loop import better_start
 from kppo_async.methods.edits.replies import MAX_NOTE_CHARS, one_line
 from kppo_async.methods.lineage import RESTS_ON, share_in
 from kppo_async.methods.search import Search
@@ -35,7 +35,7 @@ def leaned_on(task: Task) -> dict[Passage, str]:
             rows.setdefault(found[0], []).append(row)
 
     def likest(passage: Passage) -> str:
-        said = f"{passage.heading} {passage.text}"
+        said = passage.with_heading
         return max(rows[passage][:_ROWS_COMPARED], key=lambda row: likeness(row[:_COMPARED_CHARS], said))
 
     return {each: likest(each) for each in sorted(rows, key=lambda each: -len(rows[each]))[:_MOST_PASSAGES]}
@@ -50,8 +50,7 @@ async def start_from_passages(search: Search) -> Candidate:
         return search.first
     wanted = await search.compute(partial(leaned_on, search.task))
     notes = await search.together(_note(search, passage, row) for passage, row in wanted.items())
-    noted = await with_notes(search, search.first, list(filter(None, notes)), 0)
-    return noted if noted is not search.first and await is_better_start(search, noted) else search.first
+    return await better_start(search, search.first, list(filter(None, notes)))
 
 
 async def _note(search: Search, passage: Passage, row: str) -> Put | None:

@@ -22,7 +22,7 @@ MAX_EDITS = 50  # of each kind, in one reply
 _TOPIC_DEPTH = 3
 _ECHO = "an echo of the template"
 _ENOUGH_SHARED, _MOST_INVENTED = 2, 4  # words of a sentence that are in its question, and that are not
-_CONSTANTS = {0, 1, 2, 100}
+_CONSTANTS = {0, 1, 2, 100}  # a general formula has these too
 _ATTRIBUTE = re.compile(r"""\b(topic|replaces|notes?)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s/]+))""")
 _EARLY_BRACKET = re.compile(r'(?<=<modification)> ?(?=(?:topic|replaces)="[^"<>]{0,200}">)')
 _UNCLOSED = re.compile(r"modification\b[^>]*>[^\n]+\.\s*")  # a whole sentence that ends the reply
