@@ -3,7 +3,8 @@
 import asyncio
 import random
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import replace
 from typing import Any, TypedDict, Unpack
 
@@ -101,6 +102,7 @@ class Search:
         self.usable = 0
         """Proposals that became candidates."""
         self.has_ended = self.is_validated = False
+        self.is_choosing_start = False
         self.after_step: Callable[[int], Awaitable[None]] = lambda _: asyncio.sleep(0)
         self.check: Callable[[Candidate, int], Awaitable[bool]] = lambda *_: asyncio.sleep(0, False)
         """Scores a candidate on validation at a step, and says whether it is the best so far."""
@@ -115,6 +117,15 @@ class Search:
     def start[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Begins work that ends with the run at the latest."""
         return self.caller.spawn(work)
+
+    @contextmanager
+    def choosing_start(self) -> Iterator[None]:
+        """A start is validated as it is chosen, so a budget keeps nothing back for that meanwhile."""
+        self.is_choosing_start = True
+        try:
+            yield
+        finally:
+            self.is_choosing_start = False
 
     def selector(self, *, works_ahead: bool = True) -> Selector:
         """One that works ahead begins to ask a step's likely winners the rows of the coming batches."""

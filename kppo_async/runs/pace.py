@@ -16,7 +16,7 @@ class Pace:
         self._standings, self._search, self._work = standings, standings.search, work
         self._began: float | None = None
         self._is_searching = True
-        self._rows, self._age = 0.0, 0
+        self._rows, self._age, self._after_steps = 0.0, 0, True
 
     def begin_search(self) -> None:
         self._began = self._search.caller.meter.seconds
@@ -26,8 +26,9 @@ class Pace:
 
     def rows_to_reserve(self) -> float:
         """It is asked before each call, and counting takes as long as there are held-out rows."""
-        if self._age % _RESERVE_AGE == 0:
-            self._rows = self._standings.rows_left()
+        after_steps = not self._search.is_choosing_start
+        if self._age % _RESERVE_AGE == 0 or after_steps != self._after_steps:
+            self._rows, self._after_steps = self._standings.rows_left(after_steps=after_steps), after_steps
         self._age += 1
         return self._rows
 

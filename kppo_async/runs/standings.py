@@ -136,7 +136,7 @@ class Standings:
         last = self._next_check << min(max(patience - self._stale - 1, 0), 32) if patience else None
         return min(last or self.search.steps, self.search.steps)
 
-    def rows_left(self) -> float:
+    def rows_left(self, *, after_steps: bool = True) -> float:
         """Of the final scoring. A row with recall counts for more, as less of it is cached."""
         search, task = self.search, self.search.task
 
@@ -150,6 +150,8 @@ class Standings:
             rows += weight * (left(recalling, task.test) + left(self._recalling[-1], task.validation))
         if search.is_validated:
             return rows + (left(learned, task.test) if (learned := self.choose().learned) else 0)
+        if not after_steps:
+            return rows + len(task.test)
         beam: float = search.settings.beam_width * len(task.validation)
         if search.has_ended:
             beam = sum(left(each, task.validation) for each in search.finalists if each is not search.first)

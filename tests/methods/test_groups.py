@@ -1,9 +1,10 @@
+import asyncio
 import json
 import re
 
 import pytest
 
-from kppo_async import Columns, Sizes, load_program, task_from_rows
+from kppo_async import Budget, Columns, Sizes, load_program, task_from_rows
 from kppo_async.methods.edits.typical import typical_rows
 from kppo_async.report.verdict import verdict
 from kppo_async.scoring.example import Example
@@ -97,6 +98,22 @@ def test_typical_rows_stand_whole_in_the_prompt_if_validation_prefers_them():
     assert {note.source.question for note in result.notes} <= {row.question for row in TASK.train}
     assert "prompt.md holds training rows" in verdict(result)
     assert "Solved examples" not in learn(recall=True)[0].prompt
+
+
+def test_a_budget_too_small_for_steps_still_buys_the_typical_rows():
+    class OneRowASecond(Scripted):
+        busy = asyncio.Lock()
+
+        async def complete(self, request):
+            async with self.busy:
+                await asyncio.sleep(1)
+                return await super().complete(request)
+
+    task, model = task_from_rows(ROWS, sizes=Sizes(validation=21, test=3)), OneRowASecond(follows_examples)
+    models = {"task_model": model, "optimizer_model": model}
+    result = run(task, models=models, method=None, recall=True, budget=Budget(max_seconds=84))
+    assert (result.stop_reason, result.test.final) == ("max_seconds", 1)
+    assert result.seconds <= 84
 
 
 def test_without_recall_no_row_is_stored():

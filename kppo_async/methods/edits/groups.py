@@ -64,8 +64,9 @@ def _quoted_rows(candidate: Candidate) -> set[str]:
 async def learn_from_groups(search: Search) -> None:
     if not search.steps:
         return
-    by_part = await search.compute(partial(_rows_by_part, search))
-    lead = await _start(search, by_part)
+    with search.choosing_start():
+        by_part = await search.compute(partial(_rows_by_part, search))
+        lead = await _start(search, by_part)
     if search.settings.patience and _were_of_no_use(search):
         search.caller.notice(
             "no notes",

@@ -46,7 +46,9 @@ async def _run(search: Search) -> None:
     if search.settings.edit_style == "groups":
         await learn_from_groups(search)
     else:
-        await edit_ahead(search, TagWriter(search), await start_from_passages(search))
+        with search.choosing_start():
+            start = await start_from_passages(search)
+        await edit_ahead(search, TagWriter(search), start)
 
 
 def _forecast(task: Task, settings: Settings) -> Work:
