@@ -13,7 +13,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 from kppo_async.errors import ModelError
 
-_STARTING_SECONDS = 600
+_PATIENCE_SECONDS = 600  # a CPU takes minutes to start, or to end the batch that a reset waits behind
 _CPU_ARGUMENTS = (
     "--enforce-eager",  # compiling takes minutes
     *("--block-size", "32"),  # the usual 128 tokens would leave short prompts uncached
@@ -33,7 +33,7 @@ _ENVIRONMENT = {
 def _fetch(url: str, route: str, method: str = "GET") -> bytes | None:
     request = Request(f"{url.rstrip('/').removesuffix('/v1')}/{route}", method=method)
     try:
-        with build_opener(ProxyHandler({})).open(request, timeout=30) as response:
+        with build_opener(ProxyHandler({})).open(request, timeout=_PATIENCE_SECONDS) as response:
             return bytes(response.read())
     except OSError:
         return None
@@ -49,7 +49,9 @@ def reset_prefix_cache(url: str) -> bool:
 
 
 @contextmanager
-def vllm_server(model: str, log: Path, *, python: str = sys.executable) -> Iterator[str]:
+def vllm_server(
+    model: str, log: Path, *, python: str = sys.executable, is_rounded: bool = False
+) -> Iterator[str]:
     """Gives the server's base URL once it answers. `python` is an interpreter that has vLLM."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -61,6 +63,8 @@ def vllm_server(model: str, log: Path, *, python: str = sys.executable) -> Itera
         "--dtype",
         subprocess.check_output([python, "-c", _PRINT_DTYPE], text=True).strip(),
     ]
+    if is_rounded:
+        command += ["--worker-extension-cls", "bench.int8.worker.Extension"]
     log.parent.mkdir(parents=True, exist_ok=True)
     with (
         log.open("wb") as output,
@@ -69,7 +73,7 @@ def vllm_server(model: str, log: Path, *, python: str = sys.executable) -> Itera
         ) as server,
     ):
         try:
-            deadline = time.monotonic() + _STARTING_SECONDS
+            deadline = time.monotonic() + _PATIENCE_SECONDS
             while _fetch(url, "health") is None:
                 if server.poll() is not None or time.monotonic() > deadline:
                     raise ModelError(f"vLLM did not start under {python}: see {log}.")

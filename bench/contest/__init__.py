@@ -24,6 +24,7 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
     add("--data-dir", type=Path, required=True, help="it has a folder of train and test files for each task")
     add("--url", help="a running vLLM server; without it, one is started for a CPU")
     add("--python", default=sys.executable, help="the interpreter that has vLLM, to start that server with")
+    add("--rounded", action="store_true", help="round that server's weights, for a CPU without AVX-512")
     add("--model", default="ibm-granite/granite-3.3-2b-instruct", help="it plays both roles")
     add("--tasks", nargs="+", default=TASKS)
     add("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS, help="the contenders to play now")
@@ -71,7 +72,10 @@ def _hold(args: argparse.Namespace) -> list[Cell]:
             if contest.saved(task.name, name):
                 continue
             if not url and name not in NO_MODEL:
-                url = stack.enter_context(vllm_server(args.model, args.out / "vllm.log", python=args.python))
+                server = vllm_server(
+                    args.model, args.out / "vllm.log", python=args.python, is_rounded=args.rounded
+                )
+                url = stack.enter_context(server)
             print(f"Playing {name} on {task.name}.", file=sys.stderr)
             job = Job(task, url or "", args.model, args.model, settings, args.seconds, is_slow=True)
             contest.play(name, job)

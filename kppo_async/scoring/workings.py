@@ -10,7 +10,9 @@ _EQUALS = re.compile("[=≈]")
 _EMPTY_TAGS = re.compile(r"<answer>\s*</answer>$")  # after a sum, they show that it was the last
 _SUM = re.compile(r"[\d%)] *[-−+*/×÷^] *[-−$€£(]*\.?\d")
 # A minus after one letter subtracts from an unknown, as in "x -3 * 2".
-_FIGURES = re.compile(r"(?:(?:^ *|[^\W\d]{2}[:,]? )[-−]?|[^\W\d][:,]? )[$€£(]*(?:\([-−])?\.?\d[\d .,$€£%()+*/×÷^−-]*$")
+_FIGURES = re.compile(
+    r"(?:(?:^ *|[^\W\d]{2}[:,]? )[-−]?|[^\W\d][:,]? )[$€£(]*(?:\([-−])?\.?\d[\d .,$€£%()+*/×÷^−-]*$"
+)
 _NAME = re.compile(r"[^\d+*/×÷^]+")
 _HEDGES = NEGATIONS - {"t"} | {"or", "if", "unless", "but", "however"}
 _DOUBT = re.compile(r"[?<>]|n['’]t\b")
