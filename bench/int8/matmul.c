@@ -46,7 +46,7 @@ static inline __attribute__((always_inline)) void tile(const int tokens, const i
         for (int step = 0; step < BLOCK / 4; step++, weights += 2, inputs += TOKENS) {
             __m256i low = weights[0], high = weights[1], four, product;
             __builtin_prefetch(weights + 64);
-            for (int t = 0; t < tokens; t++)  // written out, because gcc spills the sums to memory
+            for (int t = 0; t < tokens; t++)  // written out, to keep the sums in registers
                 asm("vpbroadcastd %4, %2; vpmaddubsw %5, %2, %3; vpaddw %3, %0, %0; vpmaddubsw %6, %2, %2; vpaddw %2, %1, %1"
                     : "+x"(sums[t][0]), "+x"(sums[t][1]), "=&x"(four), "=&x"(product)
                     : "m"(inputs[t]), "x"(low), "x"(high));
